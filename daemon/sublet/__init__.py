@@ -1,0 +1,1 @@
+"""The asyncio shell around the decisions of `sublet_statemachine`, and the commands."""

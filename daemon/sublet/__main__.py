@@ -1,0 +1,3 @@
+from sublet.cli import main
+
+main(prog_name="sublet")
