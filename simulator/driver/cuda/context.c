@@ -1,0 +1,219 @@
+/* Contexts, and each thread's stack of them. */
+#include <stdlib.h>
+
+#include "driver.h"
+
+#define DEFAULT_STACK_SIZE 1024
+#define MAX_STACK_SIZE (512 * 1024)
+enum { LIMIT_STACK_SIZE = 0 };
+
+struct frame {
+    struct context *context;
+    struct frame *below;
+};
+
+PER_THREAD struct frame *top;
+static struct context *primaries[MAX_GPUS];
+
+static void push(struct context *context) {
+    struct frame *frame = malloc(sizeof *frame);
+    if (!frame) abort();
+    *frame = (struct frame){context, top};
+    top = frame;
+}
+
+static void pop(void) {
+    struct frame *frame = top;
+    top = frame->below;
+    free(frame);
+}
+
+CUresult current_context(struct context **context) {
+    REQUIRE(top, INVALID_CONTEXT);
+    REQUIRE(IS_A(CONTEXT, top->context) && top->context->own_bytes, CONTEXT_IS_DESTROYED);
+    *context = top->context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult given_or_current(struct context **context) {
+    if (!*context) return current_context(context);
+    return IS_A(CONTEXT, *context) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+/* Measured: 518 MiB on a card with 132 SMs. Every resident thread has a stack. */
+static uint64_t context_bytes(uint64_t stack_size) {
+    uint64_t stacks = excess(stack_size, DEFAULT_STACK_SIZE) * sm_count() * THREADS_PER_SM;
+    return (518 * sm_count() + 66) / 132 * MIB + stacks;
+}
+
+static CUresult resize(struct context *context, uint64_t stack_size) {
+    uint64_t size = context_bytes(stack_size);
+    TRY(charge(context->device, excess(size, context->own_bytes)));
+    refund(context->device, excess(context->own_bytes, size));
+    context->own_bytes = size;
+    context->stack_size = stack_size;
+    return CUDA_SUCCESS;
+}
+
+static CUresult activate(struct context *context) {
+    return resize(context, DEFAULT_STACK_SIZE);
+}
+
+static void deactivate(struct context *context) {
+    if (!context->own_bytes) return;
+    finish_work();
+    release_all_of(context);
+    refund(context->device, context->own_bytes);
+    context->own_bytes = 0;
+}
+
+static struct context *new_context(CUdevice device) {
+    struct context *context = new_object(CONTEXT, 0, sizeof *context);
+    context->device = device;
+    return context;
+}
+
+static struct context *primary(CUdevice device) {
+    if (!primaries[device]) primaries[device] = new_context(device);
+    return primaries[device];
+}
+
+DRIVER_API(cuDevicePrimaryCtxRetain, , 7000, struct context **out, CUdevice device) {
+    BEGIN_CALL();
+    REQUIRE(out, INVALID_VALUE);
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    struct context *context = primary(device);
+    if (!context->own_bytes) TRY(activate(context));
+    context->references++;
+    *out = context;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuDevicePrimaryCtxRelease, _v2, 11000, CUdevice device) {
+    BEGIN_CALL();
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    struct context *context = primary(device);
+    REQUIRE(context->references, INVALID_CONTEXT);
+    if (!--context->references) deactivate(context);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuDevicePrimaryCtxRelease, , 7000, CUdevice device) {
+    return cuDevicePrimaryCtxRelease_v2(device);
+}
+
+DRIVER_API(cuDevicePrimaryCtxReset, _v2, 11000, CUdevice device) {
+    BEGIN_CALL();
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    deactivate(primary(device));
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuDevicePrimaryCtxReset, , 7000, CUdevice device) {
+    return cuDevicePrimaryCtxReset_v2(device);
+}
+
+DRIVER_API(cuDevicePrimaryCtxGetState, , 7000, CUdevice device, unsigned *flags, int *active) {
+    BEGIN_CALL();
+    REQUIRE(flags && active, INVALID_VALUE);
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    *flags = 0;
+    *active = primary(device)->own_bytes != 0;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxCreate, _v2, 3020, struct context **out, UNUSED unsigned flags, CUdevice device) {
+    BEGIN_CALL();
+    REQUIRE(out, INVALID_VALUE);
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    struct context *context = new_context(device);
+    CUresult result = activate(context);
+    if (result) delete_object(context);
+    else push(*out = context);
+    return result;
+}
+
+DRIVER_API(cuCtxCreate, _v3, 11040, struct context **out, UNUSED void *affinities,
+           UNUSED int affinity_count, unsigned flags, CUdevice device) {
+    return cuCtxCreate_v2(out, flags, device);
+}
+
+DRIVER_API(cuCtxCreate, _v4, 12050, struct context **out, UNUSED void *parameters, unsigned flags,
+           CUdevice device) {
+    return cuCtxCreate_v2(out, flags, device);
+}
+
+DRIVER_API(cuCtxDestroy, _v2, 4000, struct context *context) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(CONTEXT, context) && context != primaries[context->device], INVALID_CONTEXT);
+    if (top && top->context == context) pop();
+    deactivate(context);
+    delete_object(context);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxSetCurrent, , 4000, struct context *context) {
+    BEGIN_CALL();
+    REQUIRE(!context || IS_A(CONTEXT, context), INVALID_CONTEXT);
+    if (top) pop();
+    if (context) push(context);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxGetCurrent, , 4000, struct context **context) {
+    BEGIN_CALL();
+    REQUIRE(context, INVALID_VALUE);
+    *context = top ? top->context : NULL;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxPushCurrent, _v2, 4000, struct context *context) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(CONTEXT, context), INVALID_CONTEXT);
+    push(context);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxPopCurrent, _v2, 4000, struct context **context) {
+    BEGIN_CALL();
+    REQUIRE(top, INVALID_CONTEXT);
+    if (context) *context = top->context;
+    pop();
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxGetDevice, _v2, 13000, CUdevice *device, struct context *context) {
+    BEGIN_CALL();
+    REQUIRE(device, INVALID_VALUE);
+    TRY(given_or_current(&context));
+    *device = context->device;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxGetDevice, , 2000, CUdevice *device) { return cuCtxGetDevice_v2(device, NULL); }
+
+DRIVER_API(cuCtxSynchronize, _v2, 13000, struct context *context) {
+    BEGIN_CALL();
+    TRY(given_or_current(&context));
+    return finish_work();
+}
+
+DRIVER_API(cuCtxSynchronize, , 2000, void) { return cuCtxSynchronize_v2(NULL); }
+
+DRIVER_API(cuCtxSetLimit, , 3010, int limit, size_t value) {
+    BEGIN_CALL();
+    struct context *context;
+    TRY(current_context(&context));
+    if (limit != LIMIT_STACK_SIZE) return CUDA_SUCCESS;
+    REQUIRE(value <= MAX_STACK_SIZE, INVALID_VALUE);
+    return resize(context, value);
+}
+
+DRIVER_API(cuCtxGetLimit, , 3010, size_t *value, int limit) {
+    BEGIN_CALL();
+    REQUIRE(value, INVALID_VALUE);
+    struct context *context;
+    TRY(current_context(&context));
+    *value = limit == LIMIT_STACK_SIZE ? context->stack_size : 0;
+    return CUDA_SUCCESS;
+}

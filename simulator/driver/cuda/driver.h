@@ -1,0 +1,195 @@
+/* The CUDA types that the simulation needs, and what the parts of libcuda share. */
+#pragma once
+
+#include "../visibility.h"
+
+#define CUDA_RESULTS(X)                                                                  \
+    X(ERROR_INVALID_VALUE, 1, "invalid argument")                                        \
+    X(ERROR_OUT_OF_MEMORY, 2, "out of memory")                                           \
+    X(ERROR_NOT_INITIALIZED, 3, "not initialised")                                       \
+    X(ERROR_NO_DEVICE, 100, "no GPU is visible")                                         \
+    X(ERROR_INVALID_DEVICE, 101, "no such GPU")                                          \
+    X(ERROR_INVALID_CONTEXT, 201, "no valid context")                                    \
+    X(ERROR_OPERATING_SYSTEM, 304, "a system call failed")                               \
+    X(ERROR_INVALID_HANDLE, 400, "invalid handle")                                       \
+    X(ERROR_ILLEGAL_STATE, 401, "not possible in this state")                            \
+    X(ERROR_NOT_FOUND, 500, "no such symbol")                                            \
+    X(ERROR_NOT_READY, 600, "not ready")                                                 \
+    X(ERROR_CONTEXT_IS_DESTROYED, 709, "the context was destroyed")                      \
+    X(ERROR_LAUNCH_FAILED, 719, "the GPU faulted")                                       \
+    X(ERROR_NOT_SUPPORTED, 801, "not supported")                                         \
+    X(ERROR_MPS_CONNECTION_FAILED, 805, "cannot connect to the MPS server")              \
+    X(ERROR_MPS_RPC_FAILURE, 806, "the MPS server does not answer")                      \
+    X(ERROR_MPS_SERVER_NOT_READY, 807, "the MPS server accepts no clients now")          \
+    X(ERROR_MPS_MAX_CLIENTS_REACHED, 808, "the MPS server has too many clients")         \
+    X(ERROR_MPS_CLIENT_TERMINATED, 810, "MPS terminated this client")                    \
+    X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "not permitted while a stream is captured") \
+    X(ERROR_UNKNOWN, 999, "unknown error")                                               \
+    X(SUCCESS, 0, "no error")
+
+#define AS_CONSTANT(name, code, text) CUDA_##name = code,
+typedef enum { CUDA_RESULTS(AS_CONSTANT) } CUresult;
+typedef int CUdevice;
+typedef uint64_t CUdeviceptr;
+
+enum { LOCATION_DEVICE = 1, LOCATION_LAST = 4 };
+struct location {
+    int type, id;
+};
+
+/* How both CUmemAllocationProp and CUmemPoolProps begin. */
+struct memory_properties {
+    int type, handle_types;
+    struct location location;
+};
+
+struct pool_properties {
+    struct memory_properties memory;
+    void *windows_only;
+    size_t max_size;
+    char reserved[56];
+};
+
+/* Entry points */
+
+struct entry_point {
+    const char *name, *suffix;
+    long since;
+    void *address;
+};
+
+/* Opens the definition of an exported function, and lists it for cuGetProcAddress. */
+#define DRIVER_API(name, suffix, since, ...)                                            \
+    EXPORTED CUresult name##suffix(__VA_ARGS__);                                        \
+    __attribute__((used, retain, section("entry_points"))) static struct entry_point    \
+        entry_##name##suffix = {#name, #suffix, since, name##suffix};                   \
+    CUresult name##suffix(__VA_ARGS__)
+
+#define UNUSED __attribute__((unused))
+#define REQUIRE(condition, error) \
+    if (!(condition)) return CUDA_ERROR_##error
+#define TRY(call)                       \
+    do {                                \
+        CUresult failure = (call);      \
+        if (failure) return failure;    \
+    } while (0)
+
+/* The default model would make the library depend on the dynamic loader by name. */
+#define PER_THREAD static __thread __attribute__((tls_model("initial-exec")))
+
+/* process.c. One lock serialises a process's calls, from BEGIN_CALL until the function returns. */
+
+#define BEGIN_CALL()                                                   \
+    __attribute__((cleanup(end_call))) CUresult begun = begin_call(); \
+    if (begun) return begun
+
+extern struct process *self;
+extern struct gpu_list devices;
+CUresult begin_call(void);
+void end_call(const CUresult *begun);
+static inline bool is_device(CUdevice device) { return device >= 0 && device < devices.count; }
+
+/* account.c. Memory on the host is free of charge. */
+
+#define HOST (-1)
+#define PAGE (2 * MIB)
+CUresult charge(CUdevice device, uint64_t size);
+void refund(CUdevice device, uint64_t size);
+CUresult device_at(struct location location, CUdevice *device);
+
+/* objects.c. Everything that the program holds a handle or a device address for. */
+
+enum kind {
+    CONTEXT, STREAM, ALLOCATION, ARRAY, MIPMAP, POOL, PHYSICAL, RESERVATION, MAPPING, GRAPH, NODE,
+    EXECUTABLE,
+};
+
+struct object {
+    enum kind kind;
+    uint64_t key;
+    struct object *next;
+};
+
+/* Zeroed and `size` bytes long. With key 0 it is found by its own address. */
+void *new_object(enum kind kind, uint64_t key, size_t size);
+void *find_object(enum kind kind, uint64_t key);
+void delete_object(void *object);
+/* Visits all of a kind until `visit`, which may delete its object, returns true. */
+void *search_objects(enum kind kind, bool (*visit)(void *object, void *argument), void *argument);
+#define IS_A(kind, handle) find_object(kind, (uintptr_t)(handle))
+
+CUdeviceptr new_address(uint64_t size, uint64_t alignment);
+void recycle_address(CUdeviceptr address, uint64_t size);
+
+/* device.c */
+
+#define THREADS_PER_SM 2048
+uint64_t sm_count(void);
+
+/* context.c */
+
+struct context {
+    struct object object;
+    CUdevice device;
+    uint64_t own_bytes;   /* The context itself. 0 in a primary context that is not active. */
+    uint64_t stack_size;
+    uint64_t small_bytes; /* Allocations that share pages. */
+    int references;
+};
+
+CUresult current_context(struct context **context);
+
+/* memory.c */
+
+struct allocation {
+    struct object object;
+    uint64_t size;
+    struct context *context; /* NULL for memory from a pool, which outlives contexts. */
+    struct pool *pool;
+    bool is_managed;
+};
+
+CUresult allocate(enum kind kind, uint64_t size, bool is_managed, uint64_t *key);
+void release(struct allocation *allocation);
+void release_all_of(struct context *context);
+
+/* pools.c */
+
+struct pool {
+    struct object object;
+    CUdevice device;
+    uint64_t used, reserved, most_used, most_reserved, threshold, max_size;
+    bool is_destroyed;
+    struct pool *next;
+};
+
+/* The step in which small allocations are made. */
+#define GRAIN 512
+CUresult grow_pool(struct pool *pool, uint64_t size);
+void trim_pool(struct pool *pool, uint64_t keep);
+void take_from_pool(struct pool *pool, CUdeviceptr address, uint64_t size);
+void return_to_pool(struct pool *pool, uint64_t size);
+void trim_pools_to_threshold(void);
+
+/* streams.c */
+
+typedef struct stream *CUstream;
+#define STREAM_PER_THREAD ((CUstream)2)
+/* The `_ptsz` entry points differ only in what the null stream means. */
+static inline CUstream per_thread(CUstream stream) { return stream ? stream : STREAM_PER_THREAD; }
+
+struct stream_state {
+    struct context *context;
+    struct graph *capture;
+};
+
+CUresult look_up_stream(CUstream stream, struct stream_state *state);
+bool capture_forbids_allocation(void);
+void launch_work(CUdevice device);
+CUresult finish_work(void);
+
+/* graphs.c */
+
+struct graph *new_graph(void);
+struct node *add_alloc_node(struct graph *graph, CUdevice device, uint64_t size, CUdeviceptr *out);
+struct node *add_free_node(struct graph *graph, CUdeviceptr address);

@@ -1,0 +1,277 @@
+/* Graphs of memory nodes, which run in the order in which they were added. */
+#include "driver.h"
+
+enum node_type { ALLOC_NODE = 10, FREE_NODE = 11 };
+enum { AUTO_FREE_ON_LAUNCH = 1, UPLOAD_AT_ONCE = 2 };
+enum { USED_NOW, USED_HIGH, RESERVED_NOW, RESERVED_HIGH };
+
+struct alloc_parameters {
+    struct pool_properties pool;
+    const void *access;
+    size_t access_count, size;
+    CUdeviceptr address;
+};
+
+struct instantiate_parameters {
+    uint64_t flags;
+    CUstream upload_stream;
+    struct node *failed_node;
+    int result;
+};
+
+struct step {
+    enum node_type type;
+    CUdevice device;
+    CUdeviceptr address;
+    uint64_t size; /* 0 in a node that frees another graph's allocation. */
+};
+
+struct node {
+    struct object object;
+    struct step step;
+    struct node *next;
+};
+
+struct graph {
+    struct object object;
+    struct node *first, *last;
+    size_t count;
+};
+
+/* Has its own copy of the steps, because it may outlive its graph. */
+struct executable {
+    struct object object;
+    uint64_t flags;
+    size_t count;
+    struct step steps[];
+};
+
+static struct pool graph_pools[MAX_GPUS];
+
+static struct pool *graph_pool(CUdevice device) {
+    graph_pools[device].device = device;
+    return &graph_pools[device];
+}
+
+struct graph *new_graph(void) { return new_object(GRAPH, 0, sizeof(struct graph)); }
+
+static struct node *add_node(struct graph *graph, struct step step) {
+    struct node *node = new_object(NODE, 0, sizeof *node);
+    node->step = step;
+    *(graph->last ? &graph->last->next : &graph->first) = node;
+    graph->count++;
+    return graph->last = node;
+}
+
+struct node *add_alloc_node(struct graph *graph, CUdevice device, uint64_t size, CUdeviceptr *out) {
+    /* No card is larger than this, so a larger node never runs and needs no more addresses. */
+    *out = new_address(smaller(size, ledger->total), GRAIN);
+    return add_node(graph, (struct step){ALLOC_NODE, device, *out, size});
+}
+
+struct node *add_free_node(struct graph *graph, CUdeviceptr address) {
+    struct step step = {.address = address};
+    for (struct node *node = graph->first; node; node = node->next)
+        if (node->step.address == address) step = node->step;
+    step.type = FREE_NODE;
+    return add_node(graph, step);
+}
+
+/* Grows each graph pool to the most that a launch will have allocated at one time. */
+static CUresult upload(const struct executable *executable) {
+    uint64_t needed[MAX_GPUS] = {0}, peak[MAX_GPUS] = {0};
+    for (size_t i = 0; i < executable->count; i++) {
+        const struct step *step = &executable->steps[i];
+        if (find_object(ALLOCATION, step->address)) continue;
+        uint64_t size = round_up(step->size, GRAIN), *now = &needed[step->device];
+        *now = step->type == ALLOC_NODE ? round_up(*now + size, GRAIN) : excess(*now, size);
+        peak[step->device] = larger(peak[step->device], *now);
+    }
+    for (CUdevice device = 0; device < devices.count; device++)
+        TRY(grow_pool(graph_pool(device), graph_pool(device)->used + peak[device]));
+    return CUDA_SUCCESS;
+}
+
+static CUresult launch(const struct executable *executable) {
+    const struct step *end = executable->steps + executable->count;
+    for (const struct step *step = executable->steps; step < end; step++) {
+        struct allocation *left_over = find_object(ALLOCATION, step->address);
+        if (step->type != ALLOC_NODE || !left_over) continue;
+        REQUIRE(executable->flags & AUTO_FREE_ON_LAUNCH, INVALID_VALUE);
+        release(left_over);
+    }
+    TRY(upload(executable));
+    for (const struct step *step = executable->steps; step < end; step++) {
+        struct allocation *live = find_object(ALLOCATION, step->address);
+        if (step->type == ALLOC_NODE)
+            take_from_pool(graph_pool(step->device), step->address, round_up(step->size, GRAIN));
+        else if (live)
+            release(live);
+    }
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphCreate, , 10000, struct graph **graph, unsigned flags) {
+    BEGIN_CALL();
+    REQUIRE(graph && !flags, INVALID_VALUE);
+    *graph = new_graph();
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphDestroy, , 10000, struct graph *graph) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(GRAPH, graph), INVALID_VALUE);
+    for (struct node *node = graph->first, *next; node; node = next) {
+        next = node->next;
+        delete_object(node);
+    }
+    delete_object(graph);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphAddMemAllocNode, , 11040, struct node **node, struct graph *graph,
+           UNUSED void *after, UNUSED size_t after_count, struct alloc_parameters *parameters) {
+    BEGIN_CALL();
+    REQUIRE(node && IS_A(GRAPH, graph) && parameters && parameters->size, INVALID_VALUE);
+    CUdevice device;
+    TRY(device_at(parameters->pool.memory.location, &device));
+    REQUIRE(device != HOST, NOT_SUPPORTED);
+    *node = add_alloc_node(graph, device, parameters->size, &parameters->address);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphAddMemFreeNode, , 11040, struct node **node, struct graph *graph,
+           UNUSED void *after, UNUSED size_t after_count, CUdeviceptr address) {
+    BEGIN_CALL();
+    REQUIRE(node && IS_A(GRAPH, graph) && address, INVALID_VALUE);
+    *node = add_free_node(graph, address);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphGetNodes, , 10000, struct graph *graph, struct node **nodes, size_t *count) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(GRAPH, graph) && count, INVALID_VALUE);
+    struct node *node = graph->first;
+    for (size_t i = 0; nodes && i < *count; i++) {
+        nodes[i] = node;
+        if (node) node = node->next;
+    }
+    *count = nodes ? smaller(*count, graph->count) : graph->count;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphNodeGetType, , 10000, struct node *node, enum node_type *type) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(NODE, node) && type, INVALID_VALUE);
+    *type = node->step.type;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphMemAllocNodeGetParams, , 11040, struct node *node, struct alloc_parameters *out) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(NODE, node) && node->step.type == ALLOC_NODE && out, INVALID_VALUE);
+    *out = (struct alloc_parameters){
+        .pool.memory = {.type = 1, .location = {LOCATION_DEVICE, node->step.device}},
+        .size = node->step.size,
+        .address = node->step.address,
+    };
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphMemFreeNodeGetParams, , 11040, struct node *node, CUdeviceptr *address) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(NODE, node) && node->step.type == FREE_NODE && address, INVALID_VALUE);
+    *address = node->step.address;
+    return CUDA_SUCCESS;
+}
+
+static CUresult instantiate(struct executable **out, struct graph *graph, uint64_t flags) {
+    BEGIN_CALL();
+    REQUIRE(out && IS_A(GRAPH, graph), INVALID_VALUE);
+    struct executable *executable =
+        new_object(EXECUTABLE, 0, sizeof *executable + graph->count * sizeof(struct step));
+    executable->flags = flags;
+    for (struct node *node = graph->first; node; node = node->next)
+        executable->steps[executable->count++] = node->step;
+    CUresult result = flags & UPLOAD_AT_ONCE ? upload(executable) : CUDA_SUCCESS;
+    if (result) delete_object(executable);
+    else *out = executable;
+    return result;
+}
+
+DRIVER_API(cuGraphInstantiateWithFlags, , 11040, struct executable **out, struct graph *graph,
+           uint64_t flags) {
+    REQUIRE(!(flags & UPLOAD_AT_ONCE), INVALID_VALUE);
+    return instantiate(out, graph, flags);
+}
+
+DRIVER_API(cuGraphInstantiateWithParams, , 12000, struct executable **out, struct graph *graph,
+           struct instantiate_parameters *parameters) {
+    REQUIRE(parameters, INVALID_VALUE);
+    CUresult result = instantiate(out, graph, parameters->flags);
+    parameters->failed_node = NULL;
+    parameters->result = result != CUDA_SUCCESS;
+    return result;
+}
+
+DRIVER_API(cuGraphInstantiateWithParams, _ptsz, 12000, struct executable **out, struct graph *graph,
+           struct instantiate_parameters *parameters) {
+    return cuGraphInstantiateWithParams(out, graph, parameters);
+}
+
+DRIVER_API(cuGraphUpload, , 11010, struct executable *executable, CUstream stream) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(EXECUTABLE, executable), INVALID_VALUE);
+    struct stream_state state;
+    TRY(look_up_stream(stream, &state));
+    return upload(executable);
+}
+
+DRIVER_API(cuGraphUpload, _ptsz, 11010, struct executable *executable, CUstream stream) {
+    return cuGraphUpload(executable, per_thread(stream));
+}
+
+DRIVER_API(cuGraphLaunch, , 10000, struct executable *executable, CUstream stream) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(EXECUTABLE, executable), INVALID_VALUE);
+    struct stream_state state;
+    TRY(look_up_stream(stream, &state));
+    REQUIRE(!state.capture, STREAM_CAPTURE_UNSUPPORTED);
+    TRY(launch(executable));
+    launch_work(state.context->device);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphLaunch, _ptsz, 10000, struct executable *executable, CUstream stream) {
+    return cuGraphLaunch(executable, per_thread(stream));
+}
+
+DRIVER_API(cuGraphExecDestroy, , 10000, struct executable *executable) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(EXECUTABLE, executable), INVALID_VALUE);
+    delete_object(executable);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuDeviceGetGraphMemAttribute, , 11040, CUdevice device, unsigned attribute,
+           uint64_t *value) {
+    BEGIN_CALL();
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    REQUIRE(value && attribute <= RESERVED_HIGH, INVALID_VALUE);
+    struct pool *pool = graph_pool(device);
+    uint64_t sizes[] = {
+        [USED_NOW] = pool->used,
+        [USED_HIGH] = pool->most_used,
+        [RESERVED_NOW] = pool->reserved,
+        [RESERVED_HIGH] = pool->most_reserved,
+    };
+    *value = sizes[attribute];
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuDeviceGraphMemTrim, , 11040, CUdevice device) {
+    BEGIN_CALL();
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    trim_pool(graph_pool(device), 0);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,107 @@
+/* Plain, pitched and managed memory. It is counted and never backed. */
+#include "driver.h"
+
+#define MAX_MANAGED (UINT64_C(1) << 44)
+
+static bool is_small(uint64_t size) { return size <= MIB; }
+
+static CUresult charge_context(struct context *context, uint64_t size) {
+    if (!is_small(size)) return charge(context->device, size);
+    uint64_t before = round_up(context->small_bytes, PAGE);
+    TRY(charge(context->device, round_up(context->small_bytes + size, PAGE) - before));
+    context->small_bytes += size;
+    return CUDA_SUCCESS;
+}
+
+static void refund_context(struct context *context, uint64_t size) {
+    if (is_small(size)) {
+        uint64_t before = round_up(context->small_bytes, PAGE);
+        context->small_bytes -= size;
+        size = before - round_up(context->small_bytes, PAGE);
+    }
+    refund(context->device, size);
+}
+
+CUresult allocate(enum kind kind, uint64_t size, bool is_managed, uint64_t *key) {
+    struct context *context;
+    TRY(current_context(&context));
+    REQUIRE(!capture_forbids_allocation(), STREAM_CAPTURE_UNSUPPORTED);
+    uint64_t step = is_small(size) ? GRAIN : PAGE;
+    size = round_up(size, step);
+    if (is_managed) self->managed += size;
+    else TRY(charge_context(context, size));
+    CUdeviceptr address = kind == ALLOCATION ? new_address(size, step) : 0;
+    struct allocation *allocation = new_object(kind, address, sizeof *allocation);
+    allocation->size = size;
+    allocation->context = context;
+    allocation->is_managed = is_managed;
+    *key = allocation->object.key;
+    return CUDA_SUCCESS;
+}
+
+void release(struct allocation *allocation) {
+    if (allocation->pool) return_to_pool(allocation->pool, allocation->size);
+    else if (allocation->is_managed) self->managed -= allocation->size;
+    else refund_context(allocation->context, allocation->size);
+    /* An address from a pool may belong to a graph, which uses it again at every launch. */
+    if (allocation->object.kind == ALLOCATION && !allocation->pool)
+        recycle_address(allocation->object.key, allocation->size);
+    delete_object(allocation);
+}
+
+static bool release_if_of(void *object, void *context) {
+    struct allocation *allocation = object;
+    if (allocation->context == context) release(allocation);
+    return false;
+}
+
+void release_all_of(struct context *context) {
+    search_objects(ALLOCATION, release_if_of, context);
+    search_objects(ARRAY, release_if_of, context);
+    search_objects(MIPMAP, release_if_of, context);
+}
+
+DRIVER_API(cuMemAlloc, _v2, 3020, CUdeviceptr *address, size_t size) {
+    BEGIN_CALL();
+    REQUIRE(address && size, INVALID_VALUE);
+    return allocate(ALLOCATION, size, false, address);
+}
+
+DRIVER_API(cuMemAllocPitch, _v2, 3020, CUdeviceptr *address, size_t *pitch, size_t width,
+           size_t height, unsigned element_size) {
+    BEGIN_CALL();
+    REQUIRE(address && pitch && width && height, INVALID_VALUE);
+    REQUIRE(element_size == 4 || element_size == 8 || element_size == 16, INVALID_VALUE);
+    uint64_t size;
+    REQUIRE(!__builtin_mul_overflow(round_up(width, GRAIN), height, &size), OUT_OF_MEMORY);
+    TRY(allocate(ALLOCATION, size, false, address));
+    *pitch = round_up(width, GRAIN);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuMemAllocManaged, , 6000, CUdeviceptr *address, size_t size, unsigned flags) {
+    BEGIN_CALL();
+    REQUIRE(address && size && (flags == 1 || flags == 2), INVALID_VALUE);
+    REQUIRE(size <= MAX_MANAGED, OUT_OF_MEMORY);
+    return allocate(ALLOCATION, size, true, address);
+}
+
+DRIVER_API(cuMemFree, _v2, 3020, CUdeviceptr address) {
+    BEGIN_CALL();
+    if (!address) return CUDA_SUCCESS;
+    struct allocation *allocation = find_object(ALLOCATION, address);
+    REQUIRE(allocation, INVALID_VALUE);
+    release(allocation);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuMemsetD8, _v2, 3020, UNUSED CUdeviceptr address, UNUSED unsigned char value,
+           UNUSED size_t size) {
+    BEGIN_CALL();
+    struct context *context;
+    return current_context(&context);
+}
+
+DRIVER_API(cuMemsetD8, _v2_ptds, 7000, CUdeviceptr address, unsigned char value, size_t size) {
+    return cuMemsetD8_v2(address, value, size);
+}

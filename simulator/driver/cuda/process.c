@@ -1,0 +1,35 @@
+/* cuInit, and what every later call goes through. */
+#include <unistd.h>
+
+#include "driver.h"
+
+struct process *self;
+struct gpu_list devices;
+static thread_lock calls;
+static _Atomic pid_t initialised_by;
+
+DRIVER_API(cuInit, , 2000, unsigned flags) {
+    REQUIRE(flags == 0, INVALID_VALUE);
+    REQUIRE(!initialised_by || initialised_by == getpid(), NOT_INITIALIZED);
+    REQUIRE(ledger_open(), NO_DEVICE);
+    lock_threads(&calls);
+    __attribute__((cleanup(end_call))) CUresult begun = CUDA_SUCCESS;
+    if (initialised_by) return CUDA_SUCCESS;
+    devices = gpus_for_cuda();
+    REQUIRE(devices.count, NO_DEVICE);
+    /* After a failed attempt the entry may be a parent's. */
+    if (!self || live_pid(self) != getpid()) self = ledger_join();
+    REQUIRE(self, OUT_OF_MEMORY);
+    initialised_by = getpid();
+    return CUDA_SUCCESS;
+}
+
+CUresult begin_call(void) {
+    REQUIRE(initialised_by == getpid(), NOT_INITIALIZED);
+    lock_threads(&calls);
+    return CUDA_SUCCESS;
+}
+
+void end_call(const CUresult *begun) {
+    if (!*begun) unlock_threads(&calls);
+}
