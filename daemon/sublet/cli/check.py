@@ -1,0 +1,136 @@
+"""`sublet check`, and the options that it shares with `sublet run`."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sublet_statemachine.annotations import DEFAULT_CONTRACT, Contract
+from sublet_statemachine.sizes import MIB, format_size
+
+if TYPE_CHECKING:
+    from sublet.manifests import Finding, FractionalContainer
+
+_HEADINGS = ("CONTAINER", "REQUEST", "LIMIT", "MODE", "GPUS", "OBJECT")
+
+
+def contract_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that say how annotations are read, as one argument named `contract`."""
+
+    @click.option(
+        "--annotation-prefix",
+        envvar="SUBLET_ANNOTATION_PREFIX",
+        show_envvar=True,
+        default=DEFAULT_CONTRACT.prefix,
+        help="What comes before the container's name in an annotation key.",
+    )
+    @click.option(
+        "--fail-open",
+        envvar="SUBLET_FAIL_OPEN",
+        show_envvar=True,
+        is_flag=True,
+        help="Pass over bad values. A container with a bad size then runs with no cap.",
+    )
+    @click.option(
+        "--no-sm-sharing",
+        envvar="SUBLET_NO_SM_SHARING",
+        show_envvar=True,
+        is_flag=True,
+        help="Refuse the sm-sharing mode.",
+    )
+    @functools.wraps(command)
+    def with_contract(
+        *arguments: Any, annotation_prefix: str, fail_open: bool, no_sm_sharing: bool, **others: Any
+    ) -> None:
+        contract = Contract(annotation_prefix, fail_open, sm_sharing=not no_sm_sharing)
+        command(*arguments, contract=contract, **others)
+
+    return with_contract
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
+@click.option(
+    "--json", "as_json", envvar="SUBLET_JSON", show_envvar=True, is_flag=True, help="Print JSON."
+)
+@contract_options
+def check(files: tuple[str, ...], as_json: bool, contract: Contract) -> None:
+    """Read manifests as a node would, and list their fractions.
+
+    FILE is YAML or JSON, or - for standard input. A bad value exits with status 1.
+    """
+    from sublet.manifests import FractionalContainer
+
+    containers, failed = [], False
+    for file in files:
+        for finding in _check_path(file, contract):
+            if isinstance(finding, FractionalContainer):
+                containers.append(finding)
+                continue
+            failed |= finding.is_error
+            parts = (
+                "error" if finding.is_error else "warning",
+                "standard input" if file == "-" else file,
+                finding.owner,
+                finding.message,
+            )
+            click.echo(_printable(": ".join(filter(None, parts))), err=True)
+    if as_json:
+        click.echo(json.dumps([_as_json(container) for container in containers], indent=2))
+    elif containers:
+        click.echo(_as_table(containers))
+    elif not failed:
+        click.echo("No fractional containers.")
+    sys.exit(1 if failed else 0)
+
+
+def _check_path(path: str, contract: Contract) -> Iterator["Finding"]:
+    from sublet.manifests import Problem, check_file
+
+    if path == "-" and sys.stdin is None:
+        yield Problem("", "cannot read it: it is closed")
+        return
+    try:
+        with click.open_file(path, "rb") as file:
+            yield from check_file(file, contract)
+    except OSError as error:
+        yield Problem("", f"cannot read it: {error.strerror}")
+
+
+def _as_json(container: "FractionalContainer") -> dict[str, object]:
+    return {
+        "container": container.name,
+        "request_mib": container.fraction.request // MIB,
+        "limit_mib": container.fraction.limit // MIB,
+        "mode": container.fraction.mode,
+        "devices": container.fraction.devices,
+    }
+
+
+def _as_table(containers: list["FractionalContainer"]) -> str:
+    rows = [_HEADINGS, *map(_as_row, containers)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    # The object comes last and unpadded, so that one long name does not widen every line.
+    return "\n".join("  ".join([*map(str.ljust, row[:-1], widths), row[-1]]) for row in rows)
+
+
+def _as_row(container: "FractionalContainer") -> tuple[str, ...]:
+    fraction = container.fraction
+    return (
+        _printable(container.name),
+        format_size(fraction.request),
+        format_size(fraction.limit),
+        f"{fraction.mode} {fraction.sm_limit}%" if fraction.sm_limit else fraction.mode,
+        str(len(fraction.uuids) or "-"),
+        _printable(container.owner),
+    )
+
+
+def _printable(text: str) -> str:
+    """Names come from files, and must not be able to steer a terminal or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
