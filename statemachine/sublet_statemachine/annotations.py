@@ -35,8 +35,8 @@ _DEVICE = re.compile(r"(?:[^\s/=]+/[^\s/=]+=)?(?:GPU|MIG)-[^\s=]+")
 
 # Finding the closest spelling is slow, and a Pod's author chooses how much of it there is.
 MOST_SUSPICIOUS_KEYS = 10
-_MOST_COMPARED_NAMES = 32
-_LONGEST_COMPARED_TEXT = 128
+_MOST_COMPARED = 8
+_LONGEST_COMPARED_TEXT = 80
 
 Value = TypeVar("Value")
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -215,8 +215,7 @@ def suspicious_keys(
     valid = {contract.key(name, suffix) for name in containers for suffix in CONTAINER_SUFFIXES}
     # Sorted, because NRI delivers annotations in no fixed order.
     unknown = sorted(set(resembling).difference(valid, POD_KEYS))
-    names = list(islice(containers, _MOST_COMPARED_NAMES))
-    warnings = [_explain_key(key, names, contract) for key in unknown[:MOST_SUSPICIOUS_KEYS]]
+    warnings = [_explain_key(key, containers, contract) for key in unknown[:MOST_SUSPICIOUS_KEYS]]
     if len(unknown) > MOST_SUSPICIOUS_KEYS:
         warnings.append(f"{len(unknown) - MOST_SUSPICIOUS_KEYS} more keys have no effect either")
     return warnings
@@ -232,7 +231,7 @@ def resembles_our_key(key: str, contract: Contract) -> bool:
     )
 
 
-def _explain_key(key: str, containers: list[str], contract: Contract) -> str:
+def _explain_key(key: str, containers: Collection[str], contract: Contract) -> str:
     name, dot, rest = key.removeprefix(contract.prefix).partition(".")
     if key.startswith(contract.prefix) and dot + rest in CONTAINER_SUFFIXES:
         cause = f"the Pod has no container named {quote(name)}"
@@ -248,6 +247,6 @@ def _explain_key(key: str, containers: list[str], contract: Contract) -> str:
 
 
 def _closest(text: str, candidates: Iterable[str]) -> str:
-    shortened = [candidate[:_LONGEST_COMPARED_TEXT] for candidate in candidates]
-    matches = difflib.get_close_matches(text[:_LONGEST_COMPARED_TEXT], shortened, n=1, cutoff=0)
-    return matches[0] if matches else "<container>"
+    whole = {name[:_LONGEST_COMPARED_TEXT]: name for name in islice(candidates, _MOST_COMPARED)}
+    matches = difflib.get_close_matches(text[:_LONGEST_COMPARED_TEXT], whole, n=1, cutoff=0)
+    return whole[matches[0]] if matches else "<container>"
