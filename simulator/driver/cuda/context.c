@@ -56,7 +56,10 @@ static CUresult resize(struct context *context, uint64_t stack_size) {
 }
 
 static CUresult activate(struct context *context) {
-    return resize(context, DEFAULT_STACK_SIZE);
+    TRY(mps_open_context(context->device));
+    CUresult result = resize(context, DEFAULT_STACK_SIZE);
+    if (result) mps_close_context(context->device);
+    return result;
 }
 
 static void deactivate(struct context *context) {
@@ -65,6 +68,7 @@ static void deactivate(struct context *context) {
     release_all_of(context);
     refund(context->device, context->own_bytes);
     context->own_bytes = 0;
+    mps_close_context(context->device);
 }
 
 static struct context *new_context(CUdevice device) {

@@ -57,7 +57,7 @@ DRIVER_API(cuDeviceGetUuid, , 9020, unsigned char *uuid, CUdevice device) {
 
 static int attribute_value(int attribute) {
     switch (attribute) {
-    case ATTRIBUTE_SM_COUNT: return sm_count();
+    case ATTRIBUTE_SM_COUNT: return larger(1, sm_count() * mps_thread_percentage() / 100);
     case ATTRIBUTE_THREADS_PER_SM: return THREADS_PER_SM;
     case ATTRIBUTE_CAPABILITY_MAJOR: return 9;
     case ATTRIBUTE_VIRTUAL_MEMORY:

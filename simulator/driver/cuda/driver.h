@@ -85,6 +85,7 @@ struct entry_point {
 
 extern struct process *self;
 extern struct gpu_list devices;
+bool is_initialised(void);
 CUresult begin_call(void);
 void end_call(const CUresult *begun);
 static inline bool is_device(CUdevice device) { return device >= 0 && device < devices.count; }
@@ -93,6 +94,7 @@ static inline bool is_device(CUdevice device) { return device >= 0 && device < d
 
 #define HOST (-1)
 #define PAGE (2 * MIB)
+bool fits(const struct process *process, int gpu, uint64_t size);
 CUresult charge(CUdevice device, uint64_t size);
 void refund(CUdevice device, uint64_t size);
 CUresult device_at(struct location location, CUdevice *device);
@@ -193,3 +195,15 @@ CUresult finish_work(void);
 struct graph *new_graph(void);
 struct node *add_alloc_node(struct graph *graph, CUdevice device, uint64_t size, CUdeviceptr *out);
 struct node *add_free_node(struct graph *graph, CUdeviceptr address);
+
+/* mps.c */
+
+CUresult mps_attach(void);
+/* The error that every call gives once MPS has dropped this client. */
+CUresult mps_status(void);
+uint64_t mps_thread_percentage(void);
+CUresult mps_open_context(CUdevice device);
+void mps_close_context(CUdevice device);
+void mps_start_work(void);
+CUresult mps_finish_work(void);
+bool mps_evict_one(bool (*is_candidate)(struct process *, int gpu), int gpu);

@@ -1,6 +1,7 @@
 /* cuInit, and what every later call goes through. */
 #include <unistd.h>
 
+#include "../cgroups.h"
 #include "driver.h"
 
 struct process *self;
@@ -20,14 +21,21 @@ DRIVER_API(cuInit, , 2000, unsigned flags) {
     /* After a failed attempt the entry may be a parent's. */
     if (!self || live_pid(self) != getpid()) self = ledger_join();
     REQUIRE(self, OUT_OF_MEMORY);
+    read_own_cgroup(self->cgroup);
+    TRY(mps_attach());
     initialised_by = getpid();
     return CUDA_SUCCESS;
 }
 
+bool is_initialised(void) { return initialised_by == getpid(); }
+
 CUresult begin_call(void) {
-    REQUIRE(initialised_by == getpid(), NOT_INITIALIZED);
+    REQUIRE(is_initialised(), NOT_INITIALIZED);
+    while (self->state != RUNNING) sleep_us(1000);
     lock_threads(&calls);
-    return CUDA_SUCCESS;
+    CUresult result = mps_status();
+    if (result) unlock_threads(&calls);
+    return result;
 }
 
 void end_call(const CUresult *begun) {

@@ -39,11 +39,12 @@ static void count_capture(enum capture_mode mode, int change) {
 
 void launch_work(CUdevice device) {
     record_launch(&self->gpus[devices.gpus[device]]);
+    mps_start_work();
 }
 
 CUresult finish_work(void) {
     trim_pools_to_threshold();
-    return CUDA_SUCCESS;
+    return mps_finish_work();
 }
 
 DRIVER_API(cuStreamCreate, , 2000, CUstream *stream, UNUSED unsigned flags) {

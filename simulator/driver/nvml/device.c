@@ -1,6 +1,7 @@
 /* Finding a card, and what it says about itself. */
 #include <string.h>
 
+#include "../cgroups.h"
 #include "nvml.h"
 
 struct memory {
@@ -87,8 +88,12 @@ NVML_API nvmlDeviceGetMemoryInfo_v2(nvmlDevice device, struct memory_v2 *memory)
     TRY(begin_device_call(device));
     REQUIRE(memory, INVALID_ARGUMENT);
     REQUIRE(memory->version == MEMORY_V2, VERSION_MISMATCH);
-    uint64_t free = free_on(*device);
-    *memory =
-        (struct memory_v2){MEMORY_V2, ledger->total, driver_reserve(), free, capacity() - free};
+    char cgroup[PATH_SIZE] = "";
+    if (ledger->cgroup_count) read_own_cgroup(cgroup);
+    struct view view = view_from(cgroup, *device);
+    memory->free = free_in(view, *device);
+    memory->reserved = view.is_limited ? 0 : driver_reserve();
+    memory->total = view.total + memory->reserved;
+    memory->used = view.is_limited ? view.used : view.total - memory->free;
     return NVML_SUCCESS;
 }
