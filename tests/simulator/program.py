@@ -1,0 +1,97 @@
+"""A CUDA and NVML program that evaluates one expression a line. Its argument is the driver."""
+
+import contextlib
+import ctypes
+import json
+import os
+import sys
+import threading
+
+import pynvml
+
+cuda = ctypes.CDLL(f"{sys.argv[1]}/libcuda.so.1")
+ctypes.CDLL(f"{sys.argv[1]}/libnvidia-ml.so.1")
+
+
+def call(name, *arguments):
+    """Returns the result and the outputs. `...` is an output, and a list a structure of words."""
+    converted, outputs = [], []
+    for argument in arguments:
+        if argument is ... or isinstance(argument, list):
+            words = [0] if argument is ... else argument
+            array = (ctypes.c_uint64 * len(words))(*words)
+            converted.append(array)
+            outputs += [array] if argument is ... else []
+        else:
+            converted.append(ctypes.c_uint64(argument) if isinstance(argument, int) else argument)
+    return getattr(cuda, name)(*converted), *(array[0] for array in outputs)
+
+
+def address_of(name):
+    return ctypes.cast(getattr(cuda, name), ctypes.c_void_p).value
+
+
+def gpu(index):
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByIndex(index)
+
+
+def memory(index):
+    info = pynvml.nvmlDeviceGetMemoryInfo(gpu(index), pynvml.nvmlMemory_v2)
+    return {field: getattr(info, field) for field in ("total", "reserved", "free", "used")}
+
+
+def processes(index, kind):
+    rows = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses")(gpu(index))
+    return [(row.pid, row.usedGpuMemory) for row in rows]
+
+
+def busy_pids(index):
+    return [sample.pid for sample in pynvml.nvmlDeviceGetProcessUtilization(gpu(index), 0)]
+
+
+def set_limits(cgroup, soft, hard):
+    limits = pynvml.c_nvmlSetMemoryLimits_v1_t(cgroup.encode(), soft, hard)
+    pynvml.nvmlDeviceSetMemoryLimits_v1(gpu(0), limits)
+
+
+def get_limits(cgroup):
+    limits = pynvml.c_nvmlGetMemoryLimits_v1_t(cgroup.encode())
+    pynvml.nvmlDeviceGetMemoryLimits_v1(gpu(0), limits)
+    return limits.softLimit, limits.hardLimit, limits.currentUsed
+
+
+def fork_a_child():
+    """The child lives until the test ends. Returns the result of a CUDA call in it."""
+    reader, writer = os.pipe()
+    if os.fork() == 0:
+        with contextlib.suppress(Exception):
+            os.write(writer, bytes([call("cuMemAlloc_v2", ..., 1)[0]]))
+            os.read(0, 1)
+        os._exit(0)
+    return os.read(reader, 1)[0]
+
+
+def grab_in_threads(context, size):
+    """Four threads allocate until the GPU is full. Returns how many allocations succeeded."""
+    granted = []
+
+    def grab():
+        call("cuCtxSetCurrent", context)
+        while call("cuMemAlloc_v2", ..., size)[0] == 0:
+            granted.append(size)
+
+    threads = [threading.Thread(target=grab) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return len(granted)
+
+
+for line in sys.stdin:
+    try:
+        answer = {"value": eval(line, globals() | {"Ellipsis": ...})}
+    except pynvml.NVMLError as error:
+        answer = {"error": error.value}
+    print(json.dumps(answer), flush=True)
