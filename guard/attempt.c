@@ -1,0 +1,138 @@
+#include "attempt.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon.h"
+#include "ledger.h"
+#include "pools.h"
+#include "sizes.h"
+
+enum verdict { GO_AHEAD, NO_ROOM, HELD_FOR_CLAIM };
+
+/* Growth of a pool is only a reservation: the pool is measured afterwards. */
+static enum kind charged_kind(const struct attempt *attempt) {
+    return attempt->kind == POOLED ? ALLOCATED : attempt->kind;
+}
+
+static bool is_held(int gpu) {
+    int64_t until = tenant.gpu_pages[gpu]->held_until;
+    return until && now_ns() < until;
+}
+
+static bool leaves_headroom(const struct attempt *attempt, struct usage before) {
+    /* Small allocations share pages, and asking the driver would cost more than they do. */
+    if (before.total / PAGE == (before.total + attempt->bytes) / PAGE) return true;
+    return gpu_free(attempt->gpu) - attempt->bytes >= tenant.gpu_pages[attempt->gpu]->headroom;
+}
+
+static enum verdict judge(struct attempt *attempt, struct usage before) {
+    /* Contexts are left out here, so that a program may ask for its whole request in one call.
+     * The daemon still takes back no more than the request has room for. */
+    int64_t request = share_of(attempt->gpu)->request;
+    attempt->within_request =
+        before.total < request && before.requested + attempt->bytes <= request;
+    if (attempt->kind == MANAGED) return GO_AHEAD; /* it takes no GPU memory until touched */
+    if (is_held(attempt->gpu) && !attempt->granted) return HELD_FOR_CLAIM;
+    return attempt->within_request || leaves_headroom(attempt, before) ? GO_AHEAD : NO_ROOM;
+}
+
+/* On GO_AHEAD the ledger stays open until `settle`. */
+static enum verdict charge(struct attempt *attempt) {
+    attempt->within_request = false;
+    if (!ledger_begin()) return NO_ROOM;
+    if (attempt->bytes == 0) return GO_AHEAD;
+    struct usage before;
+    enum verdict verdict = NO_ROOM;
+    if (ledger_charge(attempt->gpu, charged_kind(attempt), attempt->bytes, &before)) {
+        verdict = judge(attempt, before);
+        if (verdict != GO_AHEAD)
+            ledger_release(attempt->gpu, charged_kind(attempt), attempt->bytes);
+    }
+    if (verdict != GO_AHEAD) ledger_end();
+    return verdict;
+}
+
+static void settle(const struct attempt *attempt) {
+    if (attempt->kind == POOLED) pools_measure(attempt->gpu);
+    if (attempt->kind == POOLED || attempt->result != CUDA_SUCCESS)
+        ledger_release(attempt->gpu, charged_kind(attempt), attempt->bytes);
+    ledger_end();
+}
+
+static bool past_deadline(struct attempt *attempt) {
+    if (!attempt->deadline)
+        attempt->deadline = now_ns() + tenant.terms->claim_timeout_ms * (int64_t)1000000;
+    return now_ns() >= attempt->deadline;
+}
+
+static void drop_claim(struct attempt *attempt) {
+    if (attempt->has_claim) daemon_close(attempt->claim);
+    attempt->has_claim = false;
+}
+
+/* Whether to try again. While the daemon is away, the answer is yes until the deadline. */
+static bool claim(struct attempt *attempt) {
+    if (past_deadline(attempt)) {
+        complain("the GPU is full, and the daemon did not free %" PRId64 "Mi in time",
+                 attempt->bytes / MIB);
+        return false;
+    }
+    if (!attempt->has_claim) attempt->claim = daemon_connect();
+    attempt->has_claim = true;
+    char reply[768];
+    if (!daemon_send(attempt->claim, "claim %d %" PRId64 "\n", attempt->gpu, attempt->bytes) ||
+        !daemon_receive(attempt->claim, reply, sizeof reply, attempt->deadline)) {
+        drop_claim(attempt);
+        sleep_ms(50);
+        return true;
+    }
+    attempt->granted = strcmp(reply, "retry") == 0;
+    if (!attempt->granted) complain("%s", reply);
+    return attempt->granted;
+}
+
+/* The sum errs on the high side, so it is made exact before anything is refused. */
+static bool recount(struct attempt *attempt) {
+    if (attempt->recounted || attempt->bytes == 0) return false;
+    attempt->recounted = true;
+    ledger_sweep();
+    if (attempt->kind == POOLED) pools_measure(attempt->gpu); /* it counts on their idle memory */
+    else pools_trim(attempt->gpu);
+    daemon_measure();
+    return true;
+}
+
+static bool wait_for_room(struct attempt *attempt, enum verdict verdict) {
+    if (attempt->within_request && attempt->kind != MANAGED) return claim(attempt);
+    if (verdict != HELD_FOR_CLAIM) return recount(attempt);
+    while (is_held(attempt->gpu) && !past_deadline(attempt)) sleep_ms(2);
+    return !past_deadline(attempt);
+}
+
+static bool finish(struct attempt *attempt, CUresult result) {
+    attempt->result = result;
+    if (attempt->has_claim && result == CUDA_SUCCESS) daemon_send(attempt->claim, "allocated\n");
+    if (!attempt->has_claim && attempt->recounted && result == CUDA_OUT_OF_MEMORY)
+        daemon_report_refusal(attempt->gpu);
+    drop_claim(attempt);
+    return false;
+}
+
+bool attempt_next(struct attempt *attempt) {
+    bool first = !attempt->driver_called;
+    attempt->driver_called = true;
+    if (attempt->gpu == NO_GPU) return first;
+    if (attempt->gpu == FOREIGN_GPU) {
+        complain("this tenant has no share of the GPU that it tried to use");
+        return finish(attempt, CUDA_OUT_OF_MEMORY);
+    }
+    if (!first) {
+        settle(attempt);
+        if (attempt->result != CUDA_OUT_OF_MEMORY || !wait_for_room(attempt, NO_ROOM))
+            return finish(attempt, attempt->result);
+    }
+    for (enum verdict verdict; (verdict = charge(attempt)) != GO_AHEAD;)
+        if (!wait_for_room(attempt, verdict)) return finish(attempt, CUDA_OUT_OF_MEMORY);
+    return true;
+}

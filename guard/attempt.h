@@ -1,0 +1,27 @@
+/* One allocation on its way through the cap, and through a claim if the GPU is full:
+ *
+ *     struct attempt attempt = {.gpu = gpu, .kind = ALLOCATED, .bytes = bytes};
+ *     while (attempt_next(&attempt)) attempt.result = cuda()->cuMemAlloc_v2(address, size);
+ *
+ * If `result` is then success, the bytes stay charged until the caller releases them. For POOLED,
+ * `bytes` is the growth expected, and what stays charged is what the pools turn out to hold. */
+#pragma once
+
+#include "tenant.h"
+
+struct attempt {
+    int gpu;
+    enum kind kind;
+    int64_t bytes;
+    CUresult result;
+
+    bool driver_called;
+    bool within_request;
+    bool recounted;
+    bool has_claim;
+    bool granted;
+    int claim; /* the connection: the daemon keeps the memory for us while it is open */
+    int64_t deadline;
+};
+
+bool attempt_next(struct attempt *attempt);

@@ -1,0 +1,127 @@
+#include "ledger.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+
+#include "loader.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic int own_slot = -1;
+static int calls_under_way;
+
+/* The child of a fork inherits neither the slot's lock nor any GPU memory. */
+static void forget_slot(void) {
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    own_slot = -1;
+    calls_under_way = 0;
+}
+
+IN_FORKED_CHILD(forget_slot)
+
+static bool lock_slot(int slot, short type) {
+    struct flock range = {.l_type = type, .l_start = slot, .l_len = 1};
+    return fcntl(tenant.ledger_fd, F_SETLK, &range) == 0;
+}
+
+static _Atomic int64_t *own_account(int gpu) { return tenant.ledger->accounts[gpu][own_slot].bytes; }
+
+static int slots_used(void) { return (int)min(tenant.ledger->slots_used, MAX_SLOTS); }
+
+static bool take_slot(void) {
+    for (int index = 0; index < MAX_SLOTS; index++) {
+        if (!lock_slot(index, F_WRLCK)) continue;
+        struct slot *slot = &tenant.ledger->slots[index];
+        slot->live = false;
+        own_slot = index;
+        for (unsigned gpu = 0; gpu < tenant.terms->gpu_count; gpu++)
+            for (int kind = 0; kind < KIND_COUNT; kind++) own_account((int)gpu)[kind] = 0;
+        slot->changes = (slot->changes | 1) + 1; /* outdates the last owner's figures */
+        uint32_t used = tenant.ledger->slots_used;
+        while (used <= (uint32_t)index &&
+               !atomic_compare_exchange_weak(&tenant.ledger->slots_used, &used, index + 1)) {}
+        slot->live = true;
+        return true;
+    }
+    complain("more than %d processes of this tenant use the GPU", MAX_SLOTS);
+    return false;
+}
+
+/* What NVML says that the process holds, or -1 if it has allocated or freed since. */
+static int64_t measured(int gpu, int slot) {
+    uint64_t figure = share_of(gpu)->measured[slot];
+    uint32_t changes = tenant.ledger->slots[slot].changes;
+    return changes % 2 == 0 && figure >> 32 == changes ? (int64_t)(uint32_t)figure << 10 : -1;
+}
+
+/* Carries NVML's figure over into the account before a change outdates it. A shortfall is put down
+ * to pools first, as the driver shrinks those by itself. */
+static void absorb_measurement(int gpu) {
+    int64_t held = measured(gpu, own_slot);
+    if (held < 0) return;
+    _Atomic int64_t *account = own_account(gpu);
+    int64_t at_most = max(0, held - account[ALLOCATED]);
+    account[UNSEEN] = min(at_most, max(at_most - account[POOLED], account[UNSEEN]));
+}
+
+bool ledger_begin(void) {
+    pthread_mutex_lock(&lock);
+    bool has_slot = own_slot >= 0 || take_slot();
+    if (has_slot && calls_under_way++ == 0) {
+        for (unsigned gpu = 0; gpu < tenant.terms->gpu_count; gpu++) absorb_measurement((int)gpu);
+        tenant.ledger->slots[own_slot].changes++;
+    }
+    pthread_mutex_unlock(&lock);
+    return has_slot;
+}
+
+void ledger_end(void) {
+    pthread_mutex_lock(&lock);
+    if (--calls_under_way == 0) tenant.ledger->slots[own_slot].changes++;
+    pthread_mutex_unlock(&lock);
+}
+
+struct usage ledger_usage(int gpu) {
+    struct usage usage = {.total = share_of(gpu)->strays};
+    for (int slot = slots_used(); slot--;) {
+        if (!tenant.ledger->slots[slot].live) continue;
+        const _Atomic int64_t *account = tenant.ledger->accounts[gpu][slot].bytes;
+        int64_t held = measured(gpu, slot), allocated = account[ALLOCATED];
+        int64_t pooled = account[POOLED], managed = account[MANAGED];
+        held = held < 0 ? allocated + pooled + account[UNSEEN] : max(held, allocated);
+        usage.total += held + managed;
+        usage.requested += min(held, allocated + pooled) + managed;
+    }
+    return usage;
+}
+
+bool ledger_charge(int gpu, enum kind kind, int64_t bytes, struct usage *before) {
+    for (;;) {
+        uint32_t charges = tenant.ledger->charges;
+        *before = ledger_usage(gpu);
+        if (before->total + bytes > share_of(gpu)->limit) return false;
+        own_account(gpu)[kind] += bytes;
+        if (atomic_compare_exchange_strong(&tenant.ledger->charges, &charges, charges + 1))
+            return true;
+        own_account(gpu)[kind] -= bytes; /* another charge came first: add up again */
+    }
+}
+
+void ledger_release(int gpu, enum kind kind, int64_t bytes) {
+    if (atomic_fetch_sub(&own_account(gpu)[kind], bytes) < bytes && kind == UNSEEN)
+        own_account(gpu)[kind] = 0; /* NVML found a context smaller than its estimate */
+}
+
+void ledger_set(int gpu, enum kind kind, int64_t bytes) { own_account(gpu)[kind] = bytes; }
+
+int64_t ledger_own(int gpu, enum kind kind) { return own_slot < 0 ? 0 : own_account(gpu)[kind]; }
+
+void ledger_sweep(void) {
+    pthread_mutex_lock(&lock); /* POSIX locks do not keep this process's threads apart */
+    for (int slot = slots_used(); slot--;) {
+        if (slot == own_slot || !tenant.ledger->slots[slot].live || !lock_slot(slot, F_WRLCK))
+            continue;
+        tenant.ledger->slots[slot].live = false;
+        lock_slot(slot, F_UNLCK);
+    }
+    pthread_mutex_unlock(&lock);
+}

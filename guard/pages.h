@@ -1,0 +1,59 @@
+/* The three files that a tenant's processes share with the daemon.
+ * daemon/sublet/guard/pages.py mirrors this layout. Running guards outlive an upgrade of the
+ * daemon, so a change here needs a new PAGES_VERSION and a daemon that still serves the old one. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum { PAGES_VERSION = 1, MAX_SLOTS = 1024, MAX_GPUS = 32 };
+enum { NEEDS_MPS = 1, DRIVER_LIMITED = 2 };
+
+/* "terms": written by the daemon, read-only for the tenant. */
+struct terms {
+    uint32_t version;
+    uint32_t gpu_count;
+    uint32_t claim_timeout_ms;
+    uint32_t flags;
+    struct share {
+        uint8_t uuid[16];
+        _Atomic int64_t request;
+        _Atomic int64_t limit;
+        _Atomic int64_t strays; /* held by processes that have no slot */
+        /* NVML's figure in KiB (low half), true while the slot's `changes` equals the high half. */
+        _Atomic uint64_t measured[MAX_SLOTS];
+    } shares[];
+};
+
+/* "gpu0", "gpu1", ...: one file per GPU of the node, written by the daemon, linked read-only into
+ * the folder of each of its tenants. Times are CLOCK_MONOTONIC nanoseconds. */
+struct gpu_page {
+    int64_t version;
+    _Atomic int64_t headroom;   /* never lent */
+    _Atomic int64_t held_until; /* memory is being freed for a claim: ask before growing */
+    _Atomic int64_t measured_at;
+    _Atomic int64_t free;
+    _Atomic int64_t claimable; /* free plus borrowed */
+};
+
+enum kind {
+    ALLOCATED, /* calls whose size is known, and whose release the guard sees */
+    MANAGED,   /* the same, but NVML leaves it out */
+    POOLED,    /* what pools held when last asked; the driver may have shrunk them since */
+    UNSEEN,    /* contexts, code and whatever else only NVML knows */
+    KIND_COUNT
+};
+
+/* "ledger": written by the tenant, so the daemon trusts it for that tenant's own sake alone.
+ * A process owns slot N by a POSIX lock on byte N, which the kernel drops when it dies. */
+struct ledger {
+    _Atomic uint32_t slots_used;
+    _Atomic uint32_t charges; /* counts them, so that two cannot both take the last of the limit */
+    struct slot {
+        _Atomic uint32_t changes; /* odd while the process is allocating or freeing */
+        _Atomic uint32_t live;
+    } slots[MAX_SLOTS];
+    struct account {
+        _Atomic int64_t bytes[KIND_COUNT];
+    } accounts[][MAX_SLOTS];
+};

@@ -1,0 +1,21 @@
+/* A tenant is charged for what its pools hold, idle or not, since no other tenant can have that. */
+#pragma once
+
+#include "tenant.h"
+
+#define POOL_STEP (32 * MIB) /* pools grow by multiples of this */
+
+struct pool_state {
+    int64_t held, idle;
+};
+
+/* From now on the pools of this GPU are measured. Programs that use none never pay for it. */
+void pools_watch(int gpu);
+
+int gpu_of_pool(CUpool pool);
+struct pool_state pool_state(CUpool pool);
+int64_t graph_pool_held(int gpu);
+
+/* Brings the ledger up to date; `trim` first hands idle memory back to the driver. */
+void pools_measure(int gpu);
+void pools_trim(int gpu);
