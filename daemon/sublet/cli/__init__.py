@@ -2,8 +2,16 @@
 
 import click
 
+from sublet.cli import check, execute, operate, run, status
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="sublet")
 def main() -> None:
     """Share GPUs: cap each tenant's memory, lend what is idle, take it back on demand."""
+
+
+for command in (run.run, execute.execute, status.status, check.check, run.withdraw):
+    main.add_command(command)
+for command in (operate.drain, operate.undrain, operate.pause, operate.resume):
+    main.add_command(command)

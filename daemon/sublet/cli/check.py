@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sublet.cli.options import json_option, option, printable
 from sublet_statemachine.annotations import DEFAULT_CONTRACT, Contract
 from sublet_statemachine.sizes import MIB, format_size
 
@@ -20,24 +21,18 @@ _HEADINGS = ("CONTAINER", "REQUEST", "LIMIT", "MODE", "GPUS", "OBJECT")
 def contract_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that say how annotations are read, as one argument named `contract`."""
 
-    @click.option(
+    @option(
         "--annotation-prefix",
-        envvar="SUBLET_ANNOTATION_PREFIX",
-        show_envvar=True,
         default=DEFAULT_CONTRACT.prefix,
         help="What comes before the container's name in an annotation key.",
     )
-    @click.option(
+    @option(
         "--fail-open",
-        envvar="SUBLET_FAIL_OPEN",
-        show_envvar=True,
         is_flag=True,
         help="Pass over bad values. A container with a bad size then runs with no cap.",
     )
-    @click.option(
+    @option(
         "--no-sm-sharing",
-        envvar="SUBLET_NO_SM_SHARING",
-        show_envvar=True,
         is_flag=True,
         help="Refuse the sm-sharing mode.",
     )
@@ -53,9 +48,7 @@ def contract_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
-@click.option(
-    "--json", "as_json", envvar="SUBLET_JSON", show_envvar=True, is_flag=True, help="Print JSON."
-)
+@json_option
 @contract_options
 def check(files: tuple[str, ...], as_json: bool, contract: Contract) -> None:
     """Read manifests as a node would, and list their fractions.
@@ -77,7 +70,7 @@ def check(files: tuple[str, ...], as_json: bool, contract: Contract) -> None:
                 finding.owner,
                 finding.message,
             )
-            click.echo(_printable(": ".join(filter(None, parts))), err=True)
+            click.echo(printable(": ".join(filter(None, parts))), err=True)
     if as_json:
         click.echo(json.dumps([_as_json(container) for container in containers], indent=2))
     elif containers:
@@ -120,17 +113,10 @@ def _as_table(containers: list["FractionalContainer"]) -> str:
 def _as_row(container: "FractionalContainer") -> tuple[str, ...]:
     fraction = container.fraction
     return (
-        _printable(container.name),
+        printable(container.name),
         format_size(fraction.request),
         format_size(fraction.limit),
         f"{fraction.mode} {fraction.sm_limit}%" if fraction.sm_limit else fraction.mode,
         str(len(fraction.uuids) or "-"),
-        _printable(container.owner),
+        printable(container.owner),
     )
-
-
-def _printable(text: str) -> str:
-    """Names come from files, and must not be able to steer a terminal or forge a line."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

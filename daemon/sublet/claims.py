@@ -1,0 +1,128 @@
+"""Keeps the open claims, and carries out what the core decides about them."""
+
+import asyncio
+import itertools
+import time
+from dataclasses import dataclass, field, replace
+
+from sublet.card import Card
+from sublet.ending import Ender
+from sublet.node import Node
+from sublet.reclaim_story import ReclaimStory
+from sublet.survey import Survey
+from sublet.tasks import spawn
+from sublet.tenant import Tenant
+from sublet_statemachine import claims
+from sublet_statemachine.claims import Claim, Deny, Reclaim, Retry
+from sublet_statemachine.victims import Victim
+
+RETRY = "retry"
+# The guard gives up at the claim timeout; it should hear the reason before that.
+DEADLINE_SHARE = 0.9
+
+
+@dataclass(eq=False)
+class OpenClaim:
+    claim: Claim
+    card: Card
+    story: ReclaimStory
+    answer: asyncio.Future[str] = field(default_factory=asyncio.Future)
+    has_waited: bool = False
+
+
+class Claims:
+    def __init__(self, node: Node, survey: Survey, ender: Ender) -> None:
+        self._node = node
+        self._survey = survey
+        self._ender = ender
+        self._ids = itertools.count()
+        self._open: dict[int, OpenClaim] = {}
+
+    def open(self, tenant: Tenant, card: Card, size: int) -> OpenClaim:
+        deadline = time.monotonic() + DEADLINE_SHARE * self._node.settings.claim_timeout
+        claim = Claim(next(self._ids), tenant.id, size, deadline)
+        story = ReclaimStory(self._node.reporter, tenant, card, size)
+        self._open[claim.id] = OpenClaim(claim, card, story)
+        self._node.wake.set()
+        return self._open[claim.id]
+
+    def ask_again(self, entry: OpenClaim) -> None:
+        entry.claim = replace(entry.claim, retries=entry.claim.retries + 1, retrying=False)
+        entry.answer = asyncio.Future()
+        self._node.wake.set()
+
+    def close(self, entry: OpenClaim, allocated: bool) -> None:
+        if not self._open.pop(entry.claim.id, None):
+            return
+        self._update_hold(entry.card)
+        self._node.wake.set()
+        if allocated:
+            entry.story.served()
+        else:
+            entry.story.abandoned()
+
+    def snapshot(self) -> dict[Card, list[Claim]]:
+        """Taken before a look, so that no claim is judged on figures older than itself."""
+        by_card: dict[Card, list[Claim]] = {}
+        for entry in self._open.values():
+            by_card.setdefault(entry.card, []).append(entry.claim)
+        return by_card
+
+    def decide(self, card: Card, snapshot: list[Claim], looked: bool) -> None:
+        # One that has been served meanwhile may or may not be in the figures.
+        current = [
+            claim
+            for claim in snapshot
+            if claim.retrying or (claim.id in self._open and claim.tenant in card.tenants)
+        ]
+        for decision in claims.decide(card.ledger if looked else None, current, time.monotonic()):
+            entry = self._open[decision.claim.id]
+            match decision:
+                case Retry():
+                    self._retry(entry)
+                case Deny():
+                    self._deny(entry, decision)
+                case Reclaim():
+                    self._reclaim(entry, decision)
+        for claim in current:
+            if (waiting := self._open.get(claim.id)) and not waiting.claim.retrying:
+                waiting.has_waited = True
+                waiting.story.waiting()
+        self._update_hold(card)
+
+    def _update_hold(self, card: Card) -> None:
+        # Claims that a hold itself brings about must not keep it up.
+        card.page.hold(any(e.has_waited and e.card is card for e in self._open.values()))
+
+    def _retry(self, entry: OpenClaim) -> None:
+        entry.claim = replace(entry.claim, retrying=True)
+        entry.story.retrying()
+        entry.answer.set_result(RETRY)
+
+    def _deny(self, entry: OpenClaim, denial: Deny) -> None:
+        del self._open[entry.claim.id]
+        entry.answer.set_result(entry.story.denied(denial))
+
+    def _reclaim(self, entry: OpenClaim, reclaim: Reclaim) -> None:
+        entry.story.chose(reclaim.choice, reclaim.shortfall)
+        victims = [(entry.card.tenants[v.holding.tenant], v) for v in reclaim.choice.victims]
+        if self._node.orders.harmless:
+            for tenant, victim in victims:
+                entry.story.spared(tenant, victim)
+            reason = "sublet is paused or only observing, so nobody was harmed"
+            self._deny(entry, Deny(entry.claim, reason, breaks_guarantee=True))
+            return
+        entry.card.page.hold(True)
+        for tenant, victim in victims:
+            self._terminate(entry, tenant, victim)
+
+    def _terminate(self, entry: OpenClaim, tenant: Tenant, victim: Victim) -> None:
+        members = self._survey.members_with(entry.card, victim.processes)
+        self._ender.doom(members)
+        step = entry.story.ending(tenant, victim)
+
+        async def end() -> None:
+            fault = await self._ender.end(tenant, members, entry.story.why_ended(victim))
+            entry.story.ended(tenant, victim, step, fault)
+
+        spawn(end())

@@ -1,0 +1,58 @@
+"""The loop: look at the node, then act on what was seen. Events only make it look sooner."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from sublet.card import Card
+from sublet.claims import Claims
+from sublet.node import Node
+from sublet.survey import Survey
+from sublet.tasks import nap
+from sublet.watchdog import Watchdog
+
+# A killed process takes the driver some 150 ms to clear, and the watchdog has 250 ms in all.
+REST_SECONDS = 0.05
+CLAIM_SECONDS = 0.002
+
+
+class Enforcer:
+    def __init__(self, node: Node, survey: Survey, claims: Claims, watchdog: Watchdog) -> None:
+        self._node = node
+        self._survey = survey
+        self._claims = claims
+        self._watchdog = watchdog
+        self._next_look = asyncio.Event()
+        self.looked_at = time.monotonic()
+        self.on_ledger: list[Callable[[Card], None]] = []  # a card's processes were listed anew
+
+    async def fresh_look(self, cards: list[Card], seconds: float) -> None:
+        """Returns after a look that began later than this call, or when the time is over."""
+        for card in cards:
+            card.outdated = True
+        self._node.wake.set()
+        waiter = asyncio.ensure_future(self._next_look.wait())
+        await asyncio.wait([waiter], timeout=seconds)
+        waiter.cancel()
+
+    async def run(self) -> None:
+        suspects: list[Card] = []
+        while True:
+            this_look, self._next_look = self._next_look, asyncio.Event()
+            claims = self._claims.snapshot()
+            listed = await self._survey.look(careful=[*claims, *suspects])
+            for card in listed:
+                if card in suspects:
+                    self._watchdog.act(card)
+            # The figures that the watchdog acted on do not show its victims leaving yet.
+            for card, snapshot in claims.items():
+                self._claims.decide(card, snapshot, card in listed and card not in suspects)
+            suspects = [c for c in listed if c not in suspects and self._watchdog.suspects(c)]
+            for card in listed:
+                for listener in self.on_ledger:
+                    listener(card)
+            self.looked_at = time.monotonic()
+            this_look.set()
+            if not suspects:
+                hurried = claims and not self._survey.fault
+                await nap(self._node.wake, CLAIM_SECONDS if hurried else REST_SECONDS)

@@ -1,0 +1,1 @@
+"""The daemon's side of the guard: its files, and its socket."""

@@ -1,0 +1,164 @@
+"""The pages shared with running guards. guard/pages.h defines the layout."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import struct
+import time
+import uuid as uuids
+from collections.abc import Mapping, Sequence
+from enum import IntFlag
+from pathlib import Path
+
+from sublet.state_dir import StartError
+from sublet_statemachine.ledger import Ledger
+from sublet_statemachine.watchdog import Account
+
+PAGES_VERSION = 1
+MAX_SLOTS = 1024
+# Renewed at each look, so that a hold lapses by itself if the daemon dies.
+HOLD_NS = 2_000_000_000
+
+_LEDGER_HEADER = struct.Struct("II")
+_SLOT = struct.Struct("II")
+_ACCOUNT = struct.Struct("4q")
+_ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Flags(IntFlag):
+    NEEDS_MPS = 1
+    DRIVER_LIMITED = 2
+
+
+class _Terms(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_uint32) for name in ("version", "gpu_count", "claim_timeout_ms", "flags")
+    ]
+
+
+class _Share(ctypes.Structure):
+    _fields_ = (
+        ("uuid", ctypes.c_uint8 * 16),
+        ("request", ctypes.c_int64),
+        ("limit", ctypes.c_int64),
+        ("strays", ctypes.c_int64),
+        ("measured", ctypes.c_uint64 * MAX_SLOTS),
+    )
+
+
+class _Gpu(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_int64)
+        for name in ("version", "headroom", "held_until", "measured_at", "free", "claimable")
+    ]
+
+
+def _open(path: Path, size: int, mode: int) -> int:
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
+    try:
+        os.fchmod(fd, mode)
+        os.posix_fallocate(fd, 0, size)  # or a full disk would kill whoever touches the page
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _map(path: Path, size: int) -> mmap.mmap:
+    fd = _open(path, size, 0o644)
+    try:
+        page = mmap.mmap(fd, size)
+    finally:
+        os.close(fd)
+    if (version := struct.unpack_from("I", page)[0]) not in (0, PAGES_VERSION):
+        raise StartError(f"{path} has format version {version}; run the release that wrote it")
+    return page
+
+
+class GpuPage:
+    def __init__(self, path: Path, headroom: int) -> None:
+        self.path = path
+        self._page = _Gpu.from_buffer(_map(path, ctypes.sizeof(_Gpu)))
+        self._page.version = PAGES_VERSION
+        self._page.headroom = headroom
+
+    def publish(self, ledger: Ledger) -> None:
+        self._page.free = ledger.free
+        self._page.claimable = ledger.free + ledger.coming + ledger.borrowed
+        self.still_true()
+
+    def still_true(self) -> None:
+        self._page.measured_at = time.monotonic_ns()
+
+    def hold(self, held: bool) -> None:
+        self._page.held_until = time.monotonic_ns() + HOLD_NS if held else 0
+
+
+class TenantPages:
+    """Opens a tenant's pages, or creates them. What running guards rely on is left as it is."""
+
+    def __init__(self, folder: Path, gpus: Sequence[str], claim_timeout: float) -> None:
+        self.gpus = list(gpus)
+        shares = _Share * len(gpus)
+        page = _map(folder / "terms", ctypes.sizeof(_Terms) + ctypes.sizeof(shares))
+        self._terms = _Terms.from_buffer(page)
+        self._shares = dict(zip(gpus, shares.from_buffer(page, ctypes.sizeof(_Terms)), strict=True))
+        self._terms.version, self._terms.gpu_count = PAGES_VERSION, len(gpus)
+        self._terms.claim_timeout_ms = round(claim_timeout * 1000)
+        for uuid, share in self._shares.items():
+            share.uuid[:] = uuids.UUID(uuid.removeprefix("GPU-")).bytes
+        # Read and never mapped: the tenant could shrink the file under us.
+        ledger_size = _ACCOUNTS_OFFSET + len(gpus) * MAX_SLOTS * _ACCOUNT.size
+        self._ledger = os.fdopen(_open(folder / "ledger", ledger_size, 0o666), "rb", buffering=0)
+
+    def close(self) -> None:
+        self._ledger.close()
+
+    def set_flag(self, flag: Flags) -> None:
+        self._terms.flags |= flag
+
+    def set_share(self, uuid: str, request: int, limit: int) -> None:
+        self._shares[uuid].request, self._shares[uuid].limit = request, limit
+
+    def activity(self) -> bytes:
+        """Differs from the last whenever a process has allocated or freed."""
+        return os.pread(self._ledger.fileno(), _ACCOUNTS_OFFSET, 0)
+
+    def publish(self, uuid: str, used: Mapping[int, int], activity: bytes) -> None:
+        """Tells the guards what NVML measured, by PID, after `activity` was read."""
+        share, slots, changes = self._shares[uuid], self._owners(), _read_slots(activity)
+        for pid, size in used.items():
+            if pid in slots and slots[pid] < len(changes):
+                share.measured[slots[pid]] = changes[slots[pid]][0] << 32 | -(-size // 1024)
+        share.strays = sum(size for pid, size in used.items() if pid not in slots)
+
+    def accounts(self, uuid: str) -> dict[int, Account]:
+        slots, accounts = _read_slots(self.activity()), {}
+        for pid, slot in self._owners().items():
+            offset = _ACCOUNTS_OFFSET + (self.gpus.index(uuid) * MAX_SLOTS + slot) * _ACCOUNT.size
+            raw = os.pread(self._ledger.fileno(), _ACCOUNT.size, offset)
+            allocated, _, pooled, _ = _ACCOUNT.unpack(raw.ljust(_ACCOUNT.size, b"\0"))
+            in_call = slot < len(slots) and slots[slot][0] % 2 == 1
+            accounts[pid] = Account(allocated + pooled, in_call)
+        return accounts
+
+    def _owners(self) -> dict[int, int]:
+        """Slots by PID. The kernel says who holds each lock, in our PID namespace."""
+        owners = {}
+        for slot, (_, live) in enumerate(_read_slots(self.activity())):
+            if live:
+                question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, slot, 1, 0)
+                lock, *_, pid = _FLOCK.unpack(fcntl.fcntl(self._ledger, fcntl.F_GETLK, question))
+                if lock != fcntl.F_UNLCK:
+                    owners[pid] = slot
+        return owners
+
+
+def _read_slots(activity: bytes) -> list[tuple[int, int]]:
+    if len(activity) < _ACCOUNTS_OFFSET:
+        return []
+    used = min(_LEDGER_HEADER.unpack_from(activity)[0], MAX_SLOTS)
+    start = _LEDGER_HEADER.size
+    return list(_SLOT.iter_unpack(activity[start : start + used * _SLOT.size]))

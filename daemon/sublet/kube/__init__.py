@@ -1,0 +1,1 @@
+"""The one adapter for the Kubernetes API."""

@@ -1,0 +1,69 @@
+"""Which tenant a process belongs to, going by what the kernel says of it.
+
+Reading a process's files can block while it is stuck in the driver: keep this off the event loop.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+
+from sublet import procfs
+from sublet.procfs import Handle
+from sublet.tenant import Tenant
+
+_CONTAINER_ID = re.compile(rb"[0-9a-f]{64}")
+
+
+class Roster:
+    """A snapshot of the tenants, safe to hand to another thread."""
+
+    def __init__(self, tenants: Iterable[Tenant]) -> None:
+        self._containers: dict[bytes, str] = {}
+        self._commands: dict[tuple[int, int], str] = {}
+        self._folders: dict[bytes, str] = {}
+        for tenant in tenants:
+            if tenant.container:
+                self._containers[tenant.container.id.encode()] = tenant.id
+            elif tenant.anchor:
+                self._commands[tenant.anchor.pid, tenant.anchor.started] = tenant.id
+                self._folders[os.fsencode(tenant.folder)] = tenant.id
+
+    def tenant_of(self, pid: int) -> str | None:
+        return self.quick_tenant_of(pid) or self._by_guard(pid)
+
+    def quick_tenant_of(self, pid: int) -> str | None:
+        """Never blocks, and misses the orphans of `sublet exec`."""
+        return self._by_cgroup(pid) or self._by_ancestry(pid)
+
+    def _by_cgroup(self, pid: int) -> str | None:
+        # The outermost counts: a container may name the cgroups below its own as it likes.
+        ids = _CONTAINER_ID.findall(procfs.read(pid, "cgroup")) if self._containers else []
+        return next((self._containers[each] for each in ids if each in self._containers), None)
+
+    def _by_ancestry(self, pid: int) -> str | None:
+        while self._commands and (stat := procfs.read_stat(pid)):
+            if tenant := self._commands.get((pid, stat.started)):
+                return tenant
+            pid = stat.parent
+        return None
+
+    def _by_guard(self, pid: int) -> str | None:
+        """Finds orphans. In mid-exec only the environment tells; setproctitle leaves only maps."""
+        for name in ("environ", "maps") if self._folders else ():
+            text = procfs.read(pid, name)
+            for folder, tenant in self._folders.items():
+                if folder in text:
+                    return tenant
+        return None
+
+
+def find_member(tenant: Tenant) -> Handle | None:
+    """The tenant's oldest process."""
+    roster = Roster([tenant])
+    earliest = tenant.anchor.started if tenant.anchor else 0
+    for _ in range(2):  # a process can fork and exit between the listing and its turn
+        stats = [(stat, pid) for pid in procfs.all_pids() if (stat := procfs.read_stat(pid))]
+        for started, pid in sorted((stat.started, pid) for stat, pid in stats):
+            if started >= earliest and (handle := Handle.open(pid)) and roster.tenant_of(pid):
+                return handle
+    return None

@@ -1,0 +1,1 @@
+"""MPS: its control tool, and the supervision of its daemon."""

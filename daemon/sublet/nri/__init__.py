@@ -1,0 +1,1 @@
+"""The container runtime's plugin interface: its wire protocol, and our plugin."""

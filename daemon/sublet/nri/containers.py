@@ -1,0 +1,170 @@
+"""What each of the runtime's events means for the node's tenants."""
+
+import asyncio
+import signal
+from typing import Any
+
+from sublet import procfs
+from sublet.driver_limits import DriverLimits
+from sublet.lifetimes import Lifetimes
+from sublet.node import Node
+from sublet.nri import messages
+from sublet.procfs import Handle
+from sublet.reports import Notice
+from sublet.settings import Engine
+from sublet.tasks import exit_of, spawn
+from sublet.tenant import Container, Subject, Tenant
+from sublet_statemachine.annotations import Reading, read_container
+from sublet_statemachine.fraction import RefusedError
+
+CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
+STOP_SECONDS = 2
+_STOPPED = 4
+_UNCAPPED = "this container was created while sublet was away, so nothing caps its GPU memory"
+
+
+class Containers:
+    def __init__(self, node: Node, lifetimes: Lifetimes, limits: DriverLimits) -> None:
+        self._node = node
+        self._lifetimes = lifetimes
+        self._limits = limits
+        self._tenants: dict[str, Tenant] = {}  # by container ID
+        node.on_arrival.append(self._remember)
+        node.on_departure.append(self._forget)
+
+    def _remember(self, tenant: Tenant) -> None:
+        if tenant.container:
+            self._tenants[tenant.container.id] = tenant
+
+    def _forget(self, tenant: Tenant) -> None:
+        if tenant.container:
+            self._tenants.pop(tenant.container.id, None)
+
+    def create(self, pod: Any, container: Any) -> Any:
+        reading, subject = self._read(pod, container), _subject(pod, container)
+        for fault in reading.forgiven:
+            self._node.reporter.notice(Notice("BadAnnotation", f"passed over: {fault}", subject))
+        try:
+            if reading.refusals:
+                raise RefusedError(" | ".join(reading.refusals))
+            if not reading.fraction:
+                return messages.CreateReply()
+            self._release_predecessors(pod.uid, container.name)
+            return self._adjustment(self._node.admit(subject, reading.fraction, priority=None))
+        except RefusedError as refusal:
+            self._node.refuse(subject, refusal)
+            raise
+
+    async def start(self, pod: Any, container: Any) -> None:
+        """The container's process exists, and has not run its entrypoint yet."""
+        tenant, process = self._tenants.get(container.id), _process_of(container)
+        try:
+            if not tenant or not self._is_injected(tenant, container):
+                if self._is_fractional(pod, container) and not self._node.orders.harmless:
+                    raise RefusedError(f"{_UNCAPPED}; the kubelet will make it anew")
+            elif process:
+                self._lifetimes.anchor(tenant, process)
+                await self._limits.apply(tenant, process.pid)
+            elif tenant.engine is Engine.NATIVE:
+                raise RefusedError("the runtime did not say which process the container has")
+        except RefusedError as refusal:
+            self._node.refuse(_subject(pod, container), refusal)
+            if process:  # CRI-O only logs the error; containerd should get to report it first
+                asyncio.get_running_loop().call_later(0.2, process.send, signal.SIGKILL)
+            raise
+
+    def stop(self, container: Any) -> None:
+        if tenant := self._tenants.get(container.id):
+            self._node.release(tenant)
+
+    def synchronize(self, snapshot: Any) -> None:
+        """Events are never replayed, so all that happened while we were away shows only here."""
+        pods = {pod.id: pod for pod in snapshot.pods}
+        present = {each.id: each for each in snapshot.containers if each.state != _STOPPED}
+        for container_id, tenant in list(self._tenants.items()):
+            # Some runtimes leave running containers out, so the processes have the last word.
+            if container_id not in present and not self._lifetimes.anchor_of(tenant):
+                self._lifetimes.search(tenant)
+        for container in present.values():
+            if container.pod_id in pods and (process := _process_of(container)):
+                spawn(self._adopt_or_stop(pods[container.pod_id], container, process))
+
+    async def _adopt_or_stop(self, pod: Any, container: Any, process: Handle) -> None:
+        tenant = self._tenants.get(container.id)
+        try:
+            if not tenant or not self._is_injected(tenant, container):
+                if self._is_fractional(pod, container):
+                    raise RefusedError(_UNCAPPED)
+                return
+            self._lifetimes.anchor(tenant, process)
+            if not tenant.cgroup:
+                await self._limit_late(tenant, process)
+        except RefusedError as refusal:
+            await self._stop(_subject(pod, container), process, str(refusal))
+
+    async def _limit_late(self, tenant: Tenant, process: Handle) -> None:
+        if tenant.engine is Engine.NATIVE:
+            raise RefusedError("this container started while sublet was away, with no driver limit")
+        await self._node.driver_known.wait()
+        try:
+            if tenant.id in self._node.tenants:
+                await self._limits.apply(tenant, process.pid)
+        except RefusedError as refusal:  # the guard has capped it all along
+            self._node.reporter.notice(Notice("NoDriverLimit", str(refusal), tenant.subject))
+
+    async def _stop(self, subject: Subject, process: Handle, cause: str) -> None:
+        if self._node.orders.harmless:
+            self._node.reporter.notice(Notice("WouldStop", f"{cause}; it was left alone", subject))
+            return
+        text = f"{cause}; it is being stopped, so that the kubelet makes it anew"
+        self._node.reporter.notice(Notice("Stopped", text, subject))
+        process.send(signal.SIGTERM)
+        if not await exit_of(process, STOP_SECONDS):
+            process.send(signal.SIGKILL)
+
+    def _read(self, pod: Any, container: Any) -> Reading:
+        return read_container(pod.annotations, container.name, self._node.settings.contract)
+
+    def _is_fractional(self, pod: Any, container: Any) -> bool:
+        reading = self._read(pod, container)
+        return bool(reading.fraction or reading.refusals)
+
+    def _is_injected(self, tenant: Tenant, container: Any) -> bool:
+        """A reply that was lost leaves a tenant on record whose container has none of it."""
+        mounted = {mount.destination for mount in container.mounts}
+        return all(str(each.destination) in mounted for each in self._node.injection(tenant).mounts)
+
+    def _release_predecessors(self, pod_uid: str, name: str) -> None:
+        """The kubelet runs one instance of a container at a time, and events do get lost."""
+        for tenant in list(self._tenants.values()):
+            if tenant.container and (tenant.container.pod_uid, tenant.container.name) == (
+                pod_uid,
+                name,
+            ):
+                anchor = self._lifetimes.anchor_of(tenant)
+                if not anchor or anchor.has_exited():
+                    self._node.release(tenant)
+
+    def _adjustment(self, tenant: Tenant) -> Any:
+        reply, given = messages.CreateReply(), self._node.injection(tenant)
+        for key, value in given.environment.items():
+            reply.adjust.env.add(key=f"-{key}")  # takes it over from an earlier plugin
+            reply.adjust.env.add(key=key, value=value)
+        for mount in given.mounts:
+            options = ["bind", "nosuid", "nodev", "rw" if mount.writable else "ro"]
+            source, destination = str(mount.source), str(mount.destination)
+            reply.adjust.mounts.add(
+                type="bind", source=source, destination=destination, options=options
+            )
+        for device in tenant.fraction.devices if self._node.settings.inject_cdi_device else ():
+            reply.adjust.cdi_devices.add(name=device if "=" in device else f"{CDI_KIND}={device}")
+        return reply
+
+
+def _subject(pod: Any, container: Any) -> Subject:
+    return Subject.of(Container(pod.namespace, pod.name, pod.uid, container.name, container.id))
+
+
+def _process_of(container: Any) -> Handle | None:
+    process = Handle.open(container.pid) if container.pid else None
+    return process if container.id.encode() in procfs.read(container.pid, "cgroup") else None

@@ -1,0 +1,156 @@
+"""Stays registered with the container runtime, and passes its calls on."""
+
+import asyncio
+import fcntl
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from sublet.nri import framing, messages
+from sublet.nri.containers import Containers
+from sublet.procfs import peer_of
+from sublet.state_dir import StartError, socket_address
+from sublet_statemachine.fraction import RefusedError
+
+log = logging.getLogger(__name__)
+
+NAME, INDEX = "sublet", "10"
+RECONNECT_SECONDS = 0.25  # containers start unchecked while we are away
+HANDSHAKE_SECONDS = 10
+
+_EVENTS = {"CreateContainer": 4, "StartContainer": 6, "StopContainer": 10, "RemoveContainer": 11}
+_VALIDATE = 14
+_FAILED_PRECONDITION, _UNIMPLEMENTED, _INTERNAL = 9, 12, 13
+
+
+class Plugin:
+    def __init__(self, socket: Path, containers: Containers, validates: bool) -> None:
+        self._socket = socket
+        self._containers = containers
+        self._validates = validates
+        self._folder_lock: int | None = None
+        self._snapshot = messages.Snapshot()
+        self._configured = False
+        self.runtime: str | None = None
+        self.fault: str | None = "not connected yet"
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._connect()
+                fault = "the runtime closed the connection"
+            except (OSError, framing.FramingError, DecodeError) as error:
+                fault = f"{self._socket}: {error or 'no handshake in time'}"
+            if self._validates and self._configured and self.fault:
+                log.warning("this runtime has no NRI validation, so --required-plugin is off")
+                self._validates = False
+            if fault != self.fault:
+                log.warning("NRI: %s", fault)
+            self.fault, self._configured = fault, False
+            await asyncio.sleep(RECONNECT_SECONDS)
+
+    def lock(self) -> None:
+        """The runtime would accept two plugins of one name, and each would admit in full."""
+        if self._folder_lock is None and self._socket.parent.is_dir():
+            self._folder_lock = os.open(self._socket.parent, os.O_RDONLY)
+            try:
+                fcntl.flock(self._folder_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StartError(f"another sublet daemon is serving {self._socket}") from None
+
+    async def _connect(self) -> None:
+        with socket_address(self._socket) as address:
+            reader, writer = await asyncio.open_unix_connection(address)
+        try:
+            self.lock()
+            if not peer_of(writer.get_extra_info("socket")).pid:
+                raise OSError("the runtime is outside our PID namespace; the Pod needs hostPID")
+            self._snapshot = messages.Snapshot()
+            writer.write(_registration())
+            async with asyncio.timeout(HANDSHAKE_SECONDS) as handshake:
+                decoder = framing.Decoder()
+                while data := await reader.read(1 << 20):
+                    for message in decoder.feed(data):
+                        writer.write(await self._respond(message))
+                    if not self.fault:
+                        handshake.reschedule(None)
+        finally:
+            writer.close()
+            with suppress(OSError):
+                await writer.wait_closed()
+
+    async def _respond(self, message: framing.Message) -> bytes:
+        if message.kind == framing.RESPONSE:
+            if (status := messages.Response.FromString(message.body).status).code:
+                raise OSError(f"registration refused: {status.message}")
+            return b""
+        request, response = messages.Request.FromString(message.body), messages.Response()
+        try:
+            reply = await self._call(request.method, request.payload)
+            if reply is None:
+                response.status.code = _UNIMPLEMENTED
+            else:
+                response.payload = reply.SerializeToString()
+        except RefusedError as refusal:
+            response.status.code = _FAILED_PRECONDITION
+            response.status.message = f"sublet: {refusal}"
+        except DecodeError:
+            raise
+        except Exception as error:  # hanging up would start the container with no cap
+            log.exception("%s failed", request.method)
+            response.status.code, response.status.message = _INTERNAL, f"sublet: {error!r}"
+        body = response.SerializeToString()
+        return framing.encode(
+            framing.Message(message.service, message.stream, framing.RESPONSE, body)
+        )
+
+    async def _call(self, method: str, payload: bytes) -> Any:
+        if method == "Configure":
+            return self._configure(messages.Configuration.FromString(payload))
+        if method == "Synchronize":
+            return self._synchronize(messages.Snapshot.FromString(payload))
+        if method == "StateChange":
+            event = messages.StateChange.FromString(payload)
+            name = next((name for name, number in _EVENTS.items() if number == event.event), "")
+            return await self._on_event(name, event)
+        if method in _EVENTS:
+            return await self._on_event(method, messages.ContainerEvent.FromString(payload))
+        # Approving is enough: the point is that a validator's silence fails the creation.
+        return messages.Empty() if method in ("ValidateContainerAdjustment", "Shutdown") else None
+
+    def _configure(self, configuration: Any) -> Any:
+        self.runtime = f"{configuration.runtime_name} {configuration.runtime_version}"
+        self._configured = True
+        events = [*_EVENTS.values(), *([_VALIDATE] if self._validates else [])]
+        return messages.Subscription(events=sum(1 << (event - 1) for event in events))
+
+    def _synchronize(self, piece: Any) -> Any:
+        self._snapshot.MergeFrom(piece)
+        if not piece.more:
+            self._containers.synchronize(self._snapshot)
+            self._snapshot, self.fault = messages.Snapshot(), None
+            log.info("NRI: registered with %s", self.runtime)
+        return messages.SnapshotReply(more=piece.more)
+
+    async def _on_event(self, name: str, event: Any) -> Any:
+        if name == "CreateContainer":
+            return self._containers.create(event.pod, event.container)
+        if name == "StartContainer":
+            await self._containers.start(event.pod, event.container)
+        elif name in ("StopContainer", "RemoveContainer"):
+            self._containers.stop(event.container)
+        return messages.Empty()
+
+
+def _registration() -> bytes:
+    request = messages.Request(
+        service="nri.pkg.api.v1alpha1.Runtime",
+        method="RegisterPlugin",
+        payload=messages.Registration(name=NAME, index=INDEX).SerializeToString(),
+    )
+    body = request.SerializeToString()
+    return framing.encode(framing.Message(framing.RUNTIME_SERVICE, 1, framing.REQUEST, body))

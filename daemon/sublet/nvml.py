@@ -1,0 +1,138 @@
+"""The one adapter for NVML. Its calls can hang for ever, so they run on a thread of their own."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pynvml
+
+from sublet_statemachine.ledger import Gpu
+
+T = TypeVar("T")
+NvmlError = pynvml.NVMLError
+UNLIMITED = 2**64 - 1
+
+
+class DriverError(Exception):
+    """NVML failed, or did not answer in time."""
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str
+    gpus: dict[str, Gpu]
+    unreadable: int  # GPUs that the driver counts and cannot describe
+    has_memory_limits: bool
+
+
+@dataclass(frozen=True)
+class Limits:
+    soft: int
+    hard: int
+
+
+class Nvml:
+    """Every method but `call` blocks, and is meant to be passed to `call`."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "nvml")
+        self._overdue: asyncio.Future[Any] | None = None
+        self._handles: dict[str, Any] = {}
+
+    async def call(self, function: Callable[..., T], *arguments: Any, seconds: float) -> T:
+        if self._overdue and not self._overdue.done():
+            raise DriverError("NVML does not answer")
+        future = asyncio.wrap_future(self._thread.submit(function, *arguments))
+        await asyncio.wait([future], timeout=seconds)
+        if not future.done():
+            self._overdue = future
+            future.add_done_callback(lambda late: late.exception())
+            raise DriverError("NVML does not answer")
+        try:
+            return future.result()
+        except NvmlError as error:
+            raise DriverError(f"NVML: {error}") from error
+
+    def open(self) -> Driver:
+        """Also serves to start afresh after the driver has lost a GPU."""
+        with suppress(NvmlError):
+            pynvml.nvmlShutdown()
+        pynvml.nvmlInit()
+        self._handles, gpus, count = {}, {}, pynvml.nvmlDeviceGetCount()
+        for index in range(count):
+            with suppress(NvmlError):  # one failing GPU must not hide the rest
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                gpu = _describe(handle, index)
+                gpus[gpu.uuid], self._handles[gpu.uuid] = gpu, handle
+        has_limits = any(self._knows_limits(uuid) for uuid, gpu in gpus.items() if not gpu.mig)
+        return Driver(pynvml.nvmlSystemGetDriverVersion(), gpus, count - len(gpus), has_limits)
+
+    def _handle(self, uuid: str) -> Any:
+        if uuid not in self._handles:
+            raise NvmlError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return self._handles[uuid]
+
+    def free(self, uuid: str) -> int:
+        return int(pynvml.nvmlDeviceGetMemoryInfo(self._handle(uuid), pynvml.nvmlMemory_v2).free)
+
+    def processes(self, uuid: str) -> dict[int, int]:
+        """Bytes by PID. A process may be on several lists, with the same figure on each."""
+        listings = (
+            pynvml.nvmlDeviceGetComputeRunningProcesses,
+            pynvml.nvmlDeviceGetGraphicsRunningProcesses,
+            pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
+        )
+        used: dict[int, int] = {}
+        for listing in listings:
+            with suppress(pynvml.NVMLError_NotSupported):
+                for process in listing(self._handle(uuid)):
+                    if process.pid and process.usedGpuMemory is not None:
+                        used[process.pid] = max(process.usedGpuMemory, used.get(process.pid, 0))
+        return used
+
+    def utilization(self, uuid: str, since_us: int) -> list[tuple[int, int, int]]:
+        """Samples of (PID, time in microseconds, percent of that time spent in kernels)."""
+        try:
+            samples = pynvml.nvmlDeviceGetProcessUtilization(self._handle(uuid), since_us)
+        except pynvml.NVMLError_NotFound:  # nothing ran
+            return []
+        return [(sample.pid, sample.timeStamp, sample.smUtil) for sample in samples]
+
+    def limits(self, uuid: str, cgroup: str) -> Limits:
+        answer = pynvml.c_nvmlGetMemoryLimits_v1_t(nameSpace=cgroup.encode())
+        pynvml.nvmlDeviceGetMemoryLimits_v1(self._handle(uuid), answer)
+        return Limits(answer.softLimit, answer.hardLimit)
+
+    def set_limits(self, uuid: str, cgroup: str, limits: Limits) -> None:
+        request = pynvml.c_nvmlSetMemoryLimits_v1_t(
+            nameSpace=cgroup.encode(), softLimit=limits.soft, hardLimit=limits.hard
+        )
+        pynvml.nvmlDeviceSetMemoryLimits_v1(self._handle(uuid), request)
+
+    def _knows_limits(self, uuid: str) -> bool:
+        # With no limit set, a driver that has the feature gives all manner of errors too.
+        try:
+            self.limits(uuid, "/sys/fs/cgroup/")
+        except pynvml.NVMLError_FunctionNotFound:
+            return False
+        except NvmlError:
+            pass
+        return True
+
+
+def _describe(handle: Any, index: int) -> Gpu:
+    memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
+    mig = False
+    with suppress(pynvml.NVMLError_NotSupported):
+        mig = pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    return Gpu(
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        index=index,
+        model=pynvml.nvmlDeviceGetName(handle),
+        total=memory.total,
+        capacity=memory.total - memory.reserved,
+        mig=mig,
+    )

@@ -1,0 +1,118 @@
+"""Processes as the kernel sees them."""
+
+import os
+import select
+import signal
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+_PF_EXITING = 0x4
+_SIGKILL_PENDING = 1 << (signal.SIGKILL - 1)
+
+
+@dataclass(frozen=True)
+class Stat:
+    parent: int
+    started: int  # clock ticks after boot
+    exiting: bool
+
+
+def read_stat(task: int | str) -> Stat | None:
+    try:
+        fields = Path(f"/proc/{task}/stat").read_bytes().rpartition(b")")[2].split()
+        exiting = int(fields[6]) & _PF_EXITING or int(fields[28]) & _SIGKILL_PENDING
+    except (OSError, IndexError):
+        return None
+    return Stat(parent=int(fields[1]), started=int(fields[19]), exiting=bool(exiting))
+
+
+def read(pid: int | str, name: str) -> bytes:
+    """One of a process's files; empty if it is gone or not ours to read."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""
+
+
+def all_pids() -> Iterator[int]:
+    return (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit())
+
+
+@cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Names one process for good, which a PID does not."""
+
+    pid: int
+    started: int
+    boot: str
+
+
+class Handle:
+    """A process held by a pidfd, so that a signal never reaches another one with its PID."""
+
+    def __init__(self, fd: int, identity: Identity) -> None:
+        self.fd = fd
+        self.identity = identity
+        self.pid = identity.pid
+
+    def __del__(self) -> None:
+        os.close(self.fd)
+
+    @classmethod
+    def open(cls, pid: int) -> Self | None:
+        try:
+            fd = os.pidfd_open(pid)
+        except OSError:
+            return None
+        stat = read_stat(pid)
+        handle = cls(fd, Identity(pid, stat.started if stat else 0, _boot_id()))
+        return None if handle.has_exited() else handle
+
+    @classmethod
+    def reopen(cls, identity: Identity) -> Self | None:
+        handle = cls.open(identity.pid)
+        return handle if handle and handle.identity == identity else None
+
+    def has_exited(self) -> bool:
+        poll = select.poll()
+        poll.register(self.fd, select.POLLIN)
+        return bool(poll.poll(0))
+
+    def is_leaving(self) -> bool:
+        leader = read_stat(self.pid)
+        if leader is None or self.has_exited():
+            return True
+        if not leader.exiting:
+            return False
+        # The main thread may have ended alone.
+        with suppress(OSError):
+            threads = [f"{self.pid}/task/{t.name}" for t in os.scandir(f"/proc/{self.pid}/task")]
+            return all(stat is None or stat.exiting for stat in map(read_stat, threads))
+        return True
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.fd, number)
+
+
+@dataclass(frozen=True)
+class Peer:
+    pid: int  # 0 if it lives outside our PID namespace
+    uid: int
+
+
+def peer_of(connection: socket.socket) -> Peer:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    pid, uid, _ = struct.unpack("iII", credentials)
+    return Peer(pid, uid)

@@ -1,0 +1,69 @@
+"""Whether this node can take fractional containers, check by check."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sublet.settings import Engine
+
+if TYPE_CHECKING:
+    from sublet.daemon import Daemon
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    reason: str  # of the Node condition, when it fails
+    fault: str | None
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.fault or 'ok'}"
+
+
+def checks(daemon: "Daemon") -> Iterator[Check]:
+    yield Check(
+        "nvml",
+        "NvmlUnavailable",
+        daemon.survey.fault or _gpu_fault(daemon),
+        "Install the NVIDIA driver, and see that `nvidia-smi` works where the daemon runs.",
+    )
+    if daemon.plugin:
+        yield Check(
+            "nri",
+            "NriDisconnected",
+            daemon.plugin.fault,
+            "Turn NRI on in the container runtime, and check --nri-socket.",
+        )
+    if daemon.cluster:
+        watch = daemon.cluster.watch
+        yield Check(
+            "pods",
+            "PodsNotListed",
+            None if watch.heard_at else watch.fault or "not listed yet",
+            "Let the daemon's account list and watch Pods, and check --kubeconfig.",
+        )
+    if daemon.mps.state != "stopped":
+        yield Check(
+            "mps",
+            "MpsUnavailable",
+            daemon.mps.fault,
+            "Put nvidia-cuda-mps-control on the daemon's PATH, or run it with --no-sm-sharing.",
+        )
+    native = daemon.settings.engine is Engine.NATIVE
+    yield Check(
+        "self-test",
+        "SelfTestFailed",
+        daemon.self_test.fault and f"no allocation was seen refused: {daemon.self_test.fault}",
+        "Run the daemon as root, with the host's cgroup v2 tree mounted writable."
+        if native
+        else "See that libcuda.so.1 loads for the daemon, and that the state folder allows exec.",
+    )
+
+
+def _gpu_fault(daemon: "Daemon") -> str | None:
+    """One lost GPU counts: the scheduler cannot be told to avoid just that one."""
+    node = daemon.node
+    if lost := [f"{node.cards[uuid].gpu}: {why}" for uuid, why in daemon.survey.lost.items()]:
+        return "; ".join(lost)
+    return None if node.cards else "the driver shows no GPU"

@@ -1,0 +1,94 @@
+"""Reads the GPUs and ties each process on them to its tenant. Runs on NVML's thread."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+from sublet.membership import Roster
+from sublet.nvml import Nvml, NvmlError
+from sublet.procfs import Handle
+from sublet_statemachine.ledger import Life
+
+# A process that takes longer than this to die is stuck in the driver.
+LEAVING_SECONDS = 10
+
+
+class Depth(IntEnum):
+    GLANCE = 0  # list the processes only if the free memory has changed
+    LIST = 1
+    CAREFUL = 2  # also see which of them are already on their way out
+
+
+@dataclass(eq=False)
+class Member:
+    """A process that NVML lists."""
+
+    handle: Handle
+    tenant: str | None
+    leaving_since: float | None = None
+
+    def life(self, now: float) -> Life:
+        if self.leaving_since is None:
+            return Life.RUNNING
+        return Life.LEAVING if now - self.leaving_since < LEAVING_SECONDS else Life.STUCK
+
+
+@dataclass(frozen=True)
+class Reading:
+    at: float
+    free: int
+    members: dict[Member, int] | None = None  # None: as before
+
+
+class Sampler:
+    def __init__(self, nvml: Nvml) -> None:
+        self._nvml = nvml
+        self._free: dict[str, int] = {}
+        self._members: dict[str, dict[int, Member]] = {}
+
+    def read(
+        self, depths: Mapping[str, Depth], roster: Callable[[], Roster]
+    ) -> dict[str, Reading | str]:
+        """A reading for each GPU, or why there is none."""
+        readings: dict[str, Reading | str] = {}
+        for uuid, depth in depths.items():
+            try:
+                readings[uuid] = self._read(uuid, depth, roster)
+            except NvmlError as error:
+                readings[uuid] = str(error)
+        return readings
+
+    def _read(self, uuid: str, depth: Depth, roster: Callable[[], Roster]) -> Reading:
+        at, free = time.monotonic(), self._nvml.free(uuid)
+        if depth is Depth.GLANCE and free == self._free.get(uuid):
+            return Reading(at, free)
+        used = self._nvml.processes(uuid)
+        known = self._members.get(uuid, {})
+        members = {pid: m for pid in used if (m := known.get(pid)) and not _is_recycled(m)}
+        if len(members) < len(used):
+            members |= self._identify(used.keys() - members.keys(), roster())
+            # Only a figure read after the pidfd was opened is sure to be of that very process.
+            at, free, used = time.monotonic(), self._nvml.free(uuid), self._nvml.processes(uuid)
+        self._free[uuid], self._members[uuid] = free, members
+        sizes = {member: used[pid] for pid, member in members.items() if pid in used}
+        if depth is Depth.CAREFUL:
+            for member in sizes:
+                if member.leaving_since is None and member.handle.is_leaving():
+                    member.leaving_since = at
+        return Reading(at, free, sizes)
+
+    def _identify(self, pids: set[int], roster: Roster) -> dict[int, Member]:
+        found = {}
+        for pid in pids:
+            # A process on several GPUs is one member, so that all of them see it leave.
+            known = (members[pid] for members in self._members.values() if pid in members)
+            if member := next((each for each in known if not each.handle.has_exited()), None):
+                found[pid] = member
+            elif handle := Handle.open(pid):
+                found[pid] = Member(handle, roster.tenant_of(pid))
+        return found
+
+
+def _is_recycled(member: Member) -> bool:
+    return member.handle.has_exited() and Handle.open(member.handle.pid) is not None

@@ -1,0 +1,164 @@
+"""A fresh look at the node: turns NVML's figures into ledgers, and passes them on to the guards."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+
+from sublet.card import Card
+from sublet.membership import Roster
+from sublet.node import Node
+from sublet.nvml import DriverError, Nvml
+from sublet.sampler import Depth, Member, Reading, Sampler
+from sublet.settings import Engine
+from sublet.state_dir import StartError
+from sublet.tenant import Tenant
+from sublet_statemachine.ledger import FRESH_SECONDS, Ledger, Life, Process, Unlisted
+from sublet_statemachine.modes import Hold
+
+log = logging.getLogger(__name__)
+
+LIST_SECONDS = 0.5  # also how often a GPU without tenants is looked at
+REOPEN_SECONDS = 2
+OPEN_SECONDS = 60  # NVML takes seconds a GPU to start where persistence mode is off
+
+
+@dataclass
+class _Seen:
+    """What the last look at a GPU leaves for the next."""
+
+    at: float = float("-inf")
+    members: dict[Member, int] = field(default_factory=dict)
+    unlisted: Unlisted = field(default_factory=Unlisted)
+    activity: dict[str, bytes] = field(default_factory=dict)
+    published: dict[str, tuple[bytes, dict[int, int]]] = field(default_factory=dict)
+
+
+class Survey:
+    def __init__(self, node: Node, nvml: Nvml) -> None:
+        self._node = node
+        self._nvml = nvml
+        self._sampler = Sampler(nvml)
+        self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)
+        self._opened_at = float("-inf")
+        self.fault: str | None = "NVML has not answered yet"
+        self.lost: dict[str, str] = {}
+
+    def members(self, card: Card) -> Collection[Member]:
+        return self._seen[card.gpu.uuid].members
+
+    def members_with(self, card: Card, processes: Iterable[Process]) -> list[Member]:
+        pids = {process.pid for process in processes}
+        return [member for member in self.members(card) if member.handle.pid in pids]
+
+    def members_of(self, tenant: Tenant) -> set[Member]:
+        cards = self._node.cards_of(tenant)
+        return {each for card in cards for each in self.members(card) if each.tenant == tenant.id}
+
+    async def look(self, careful: Collection[Card] = ()) -> list[Card]:
+        """Returns the cards whose processes were listed anew."""
+        try:
+            await self._open_if_needed()
+            listed = await self._look(careful) if self._node.driver else []
+        except DriverError as error:
+            if str(error) != self.fault:
+                log.warning("%s; nobody is harmed until it does", error)
+            self.fault = str(error)
+            return []
+        if self._node.driver:
+            self.fault = None
+        return listed
+
+    async def _open_if_needed(self) -> None:
+        now = time.monotonic()
+        healthy = self._node.cards and not self.lost and not self._misses_a_gpu()
+        if healthy or now - self._opened_at < REOPEN_SECONDS:
+            return
+        self._opened_at = now
+        driver = await self._nvml.call(self._nvml.open, seconds=OPEN_SECONDS)
+        if self._node.settings.engine is Engine.NATIVE and not driver.has_memory_limits:
+            raise StartError(
+                f"--engine native needs the memory limits of driver r615 or newer, and driver "
+                f"{driver.version} has none; use the default engine, guard"
+            )
+        if driver != self._node.driver:
+            log.info("driver %s, %d GPUs", driver.version, len(driver.gpus))
+        self._node.learn(driver)
+
+    def _misses_a_gpu(self) -> bool:
+        return self._node.driver is not None and self._node.driver.unreadable > 0
+
+    async def _look(self, careful: Collection[Card]) -> list[Card]:
+        node, now = self._node, time.monotonic()
+        # Read first: a guard trusts a figure only if its process has done nothing since.
+        activity = {tenant: pages.activity() for tenant, pages in node.pages.items()}
+        depths = {}
+        for uuid, card in node.cards.items():
+            seen = self._seen[uuid]
+            if card in careful:
+                depths[uuid] = Depth.CAREFUL
+            elif card.outdated or card.residue or now - seen.at > LIST_SECONDS:
+                depths[uuid] = Depth.LIST
+            elif card.tenants:
+                busy = any(activity[each] != seen.activity.get(each) for each in card.tenants)
+                depths[uuid] = Depth.LIST if busy else Depth.GLANCE
+            card.outdated = False
+        if not depths:
+            return []
+        readings = await self._nvml.call(
+            self._sampler.read, depths, self._roster, seconds=FRESH_SECONDS
+        )
+        return [
+            node.cards[uuid]
+            for uuid, reading in readings.items()
+            if self._take_in(node.cards[uuid], reading, activity)
+        ]
+
+    def _roster(self) -> Roster:
+        return Roster(list(self._node.tenants.values()))  # the copy is atomic
+
+    def _take_in(self, card: Card, reading: Reading | str, activity: dict[str, bytes]) -> bool:
+        uuid, seen = card.gpu.uuid, self._seen[card.gpu.uuid]
+        card.hold(Hold.GPU_LOST, isinstance(reading, str))
+        if isinstance(reading, str):
+            self.lost[uuid], card.ledger, seen.at = reading, None, time.monotonic()
+            return False
+        self.lost.pop(uuid, None)
+        if reading.members is None:
+            card.ledger = card.ledger and replace(card.ledger, measured_at=reading.at)
+            card.page.still_true()
+            return False
+
+        seen.at, seen.members = reading.at, reading.members
+        seen.activity = {each: activity.get(each, b"") for each in card.tenants}
+        card.ledger = self._ledger(card, reading.free)
+        card.page.publish(card.ledger)
+        self._publish(card, card.ledger)
+        if card.residue and not card.outdated:  # or one left while we were reading
+            card.residue = any(m.tenant and m.tenant not in card.tenants for m in seen.members)
+            card.follow()
+        return True
+
+    def _ledger(self, card: Card, free: int) -> Ledger:
+        uuid, seen = card.gpu.uuid, self._seen[card.gpu.uuid]
+        processes: defaultdict[str | None, list[Process]] = defaultdict(list)
+        for member, used in seen.members.items():
+            tenant = member.tenant if member.tenant in card.tenants else None
+            processes[tenant].append(Process(member.handle.pid, used, member.life(seen.at)))
+        unlisted = card.gpu.capacity - free - sum(seen.members.values())
+        seen.unlisted = seen.unlisted.after(unlisted, seen.at)
+        leaving = sum(each.used for each in processes[None] if each.life is Life.LEAVING)
+        holdings = (t.holding(uuid, tuple(processes[t.id])) for t in card.tenants.values())
+        returning = leaving + seen.unlisted.returning(unlisted)
+        return Ledger(card.gpu, seen.at, free, tuple(holdings), returning)
+
+    def _publish(self, card: Card, ledger: Ledger) -> None:
+        seen, published = self._seen[card.gpu.uuid], {}
+        for holding in ledger.holdings:
+            activity = seen.activity[holding.tenant]
+            used = {process.pid: process.used for process in holding.running}
+            published[holding.tenant] = (activity, used)
+            if published[holding.tenant] != seen.published.get(holding.tenant):
+                self._node.pages[holding.tenant].publish(card.gpu.uuid, used, activity)
+        seen.published = published
