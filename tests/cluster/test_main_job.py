@@ -1,0 +1,130 @@
+"""Pods on a real kubelet and containerd, with the simulated driver."""
+
+import json
+import subprocess
+
+import pytest
+
+import sublet_simulator
+from sublet_simulator import faults
+from support import GIB, OK, OUT_OF_MEMORY, eventually
+from support.cluster import apply, fraction, kubectl
+
+pytestmark = pytest.mark.cluster
+
+
+def test_a_pod_gets_its_whole_request_back_from_two_borrowers(pods):
+    bystander = pods.worker("bystander", fraction(2 * GIB))
+    first = pods.worker("first", fraction(2 * GIB, 16 * GIB))
+    second = pods.worker("second", fraction(2 * GIB, 16 * GIB))
+    assert bystander.open_context() == OK
+    assert bystander.plain(2 * GIB) == OUT_OF_MEMORY
+    assert bystander.plain(GIB) == OK
+    first.holding(7 * GIB)
+    second.holding(0).fill()
+    assert pods.daemon.gpu()["free_bytes"] < GIB / 2
+
+    owner = pods.worker("owner", fraction(9 * GIB, 10 * GIB)).holding(0)
+    assert owner.plain(9 * GIB) == OK
+    assert first.exits() and second.exits()
+    assert bystander.plain(GIB // 2) == OK
+    assert "ended to give back borrowed memory" in pods.output("first")
+    [event] = eventually(lambda: pods.events("second", "Reclaimed"))
+    assert pods.tenant_name("owner") in event["message"]
+    assert not pods.events("bystander", "Reclaimed")
+
+
+def test_pod_priority_decides_who_gives_way(pods):
+    priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1000}
+    apply(priority | {"metadata": {"name": "important"}})
+    large = pods.worker("large", fraction(GIB, 16 * GIB), priorityClassName="important")
+    small = pods.worker("small", fraction(GIB, 16 * GIB))
+    large.holding(9 * GIB)
+    small.holding(6 * GIB)
+    pods.worker("owner", fraction(5 * GIB)).holding(4 * GIB)
+    assert small.exits()
+    assert large.is_alive()
+
+
+def test_the_cap_holds_for_another_user_with_no_environment_on_the_second_gpu(pods):
+    locked_down = {"runAsUser": 65534, "readOnlyRootFilesystem": True}
+    worker = pods.worker(
+        "nobody",
+        fraction(4 * GIB, gpus=[1]),
+        container={"securityContext": locked_down} | system_python(pods),
+    )
+    assert worker.evaluate("os.getuid(), os.environ.get('NVIDIA_GPU_MEMORY_LIMIT')") == [
+        65534,
+        None,
+    ]
+    assert worker.holding(3 * GIB).plain(GIB) == OUT_OF_MEMORY
+    assert pods.daemon.tenants(1)[pods.tenant_name("nobody")]["used_bytes"] > 3 * GIB
+
+
+def system_python(pods):
+    """The tests' own interpreter may lie in a home folder that other users cannot enter."""
+    return {"command": ["env", "-i", "/usr/bin/python3", *pods.daemon.switchboard.arguments]}
+
+
+def test_a_busybox_pod_gets_upstreams_variables_and_cannot_change_its_terms(pods):
+    script = "env | grep NVIDIA_ | sort; echo 1 >/.sublet/terms; echo 1 >/.sublet/gpu0; echo done"
+    own_limit = {"env": [{"name": "NVIDIA_GPU_MEMORY_LIMIT", "value": "99999"}]}
+    pods.create("shell", fraction(GIB, 2 * GIB), ["sh", "-c", script], container=own_limit)
+    lines = pods.output("shell").splitlines()
+    assert [line for line in lines if line.startswith("NVIDIA_")] == [
+        "NVIDIA_GPU_MEMORY_LIMIT=2048",
+        "NVIDIA_GPU_MEMORY_REQUEST=1024",
+        f"NVIDIA_VISIBLE_DEVICES=k8s.device-plugin.nvidia.com/gpu={sublet_simulator.uuid(0)}",
+    ]
+    assert sum("Read-only file system" in line for line in lines) == 2
+    assert "done" in lines
+    eventually(lambda: pods.daemon.gpu()["state"] == "idle")
+
+
+def test_each_refusal_blocks_its_container_and_names_the_cause(pods):
+    faults.enable_mig(pods.daemon.simulator, 1)
+    pods.daemon.restart()
+    pods.worker("resident", fraction(10 * GIB))
+    key = "nvidia.com/container.main"
+    cases = {
+        "malformed": ({f"{key}.gpu-memory.request": "6GB"}, "did you mean '6G' or '6Gi'?"),
+        "unassigned": (fraction(GIB, gpus=[]), "no assigned device"),
+        "unknown": (fraction(GIB, gpus=[7]), "unknown GPU"),
+        "mig-device": (fraction(GIB) | {f"{key}.gpus.devices": "MIG-1"}, "is a MIG device"),
+        "mig-mode": (fraction(GIB, gpus=[1]), "GPU 1 is in MIG mode"),
+        "mixed": (fraction(GIB, mode="sm-sharing"), "mixed modes"),
+        "overcommitted": (fraction(7 * GIB), "overcommitted"),
+    }
+    for name, (annotations, _) in cases.items():
+        pods.create(name, annotations, ["true"])
+    for name, (_, cause) in cases.items():
+        assert "sublet: " in pods.refusal(name) and cause in pods.refusal(name)
+        assert cause in eventually(lambda name=name: pods.events(name, "Refused"))[0]["message"]
+    assert list(pods.daemon.tenants()) == [pods.tenant_name("resident")]
+
+
+def runtime_spec(pods, name):
+    """The OCI spec, with what differs between any two Pods taken out."""
+    pods.create(name, {}, ["sleep", "600"])
+    container = eventually(lambda: pods.status(name).get("containerID")).rpartition("/")[2]
+    info = subprocess.check_output(["ctr", "containers", "info", "--spec", container], text=True)
+    spec = json.loads(info)
+    uid = kubectl("get", "pod", pods.name(name), "-ojsonpath={.metadata.uid}")
+    assert uid in spec["linux"]["cgroupsPath"]
+    spec["mounts"] = sorted((m["destination"], m["type"], m["options"]) for m in spec["mounts"])
+    del spec["annotations"], spec["linux"]["cgroupsPath"], spec["linux"]["namespaces"]
+    return spec
+
+
+def test_a_plain_pods_spec_is_unchanged(pods):
+    with_sublet = runtime_spec(pods, "with")
+    pods.daemon.stop()
+    assert with_sublet == runtime_spec(pods, "without")
+
+
+def test_deleting_a_pod_frees_its_request(pods):
+    worker = pods.worker("old", fraction(12 * GIB)).holding(GIB)
+    pods.delete("old")
+    assert worker.exits()
+    eventually(lambda: pods.daemon.gpu()["state"] == "idle")
+    pods.worker("new", fraction(12 * GIB)).holding(11 * GIB)

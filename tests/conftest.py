@@ -1,0 +1,95 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import eventually  # noqa: E402
+from support.cluster import MARKER  # noqa: E402
+from support.daemon import Daemon  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cluster", action="store_true", help="fail instead of skipping")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--require-cluster") and not MARKER.exists():
+        raise pytest.UsageError("--require-cluster: not inside the test cluster")
+    for item in items:
+        if item.get_closest_marker("cluster") and not MARKER.exists():
+            item.add_marker(pytest.mark.skip(reason="needs the test cluster of tests/lab"))
+        if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
+            item.add_marker(pytest.mark.skip(reason="needs an idle NVIDIA GPU"))
+        if item.get_closest_marker("root") and os.geteuid() != 0:
+            item.add_marker(pytest.mark.skip(reason="needs root"))
+
+
+@pytest.fixture
+def start_daemon():
+    """Starts standalone daemons on the simulated driver, for tests that disturb one."""
+    daemons = []
+
+    def start(*options, spec="2x16Gi", ready=True, environment=None):
+        options = ("--standalone", f"--simulate={spec}", *options)
+        daemons.append(Daemon(*options, environment=environment))
+        return daemons[-1].start(ready)
+
+    yield start
+    for daemon in daemons:
+        daemon.close()
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
+
+
+def _shared(*options):
+    daemon = Daemon("--standalone", *options)
+    try:
+        yield daemon.start()
+    finally:
+        daemon.close()
+
+
+@pytest.fixture(scope="session")
+def simulated_daemon():
+    yield from _shared("--simulate=2x16Gi")
+
+
+@pytest.fixture(scope="module")
+def real_daemon():
+    yield from _shared()
+
+
+def _lend(daemon):
+    log_start = len(daemon.log_text())
+    yield daemon
+    daemon.end_tenants()
+    print(daemon.log_text()[log_start:])
+    eventually(lambda: all(gpu["state"] == "idle" for gpu in daemon.status()["gpus"]))
+
+
+@pytest.fixture
+def simulated(simulated_daemon):
+    """A daemon on the simulated driver that tests share, with no tenants at first."""
+    yield from _lend(simulated_daemon)
+
+
+@pytest.fixture
+def real(real_daemon):
+    yield from _lend(real_daemon)
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
+def either(request):
+    """One suite runs on both drivers, which keeps the simulation honest."""
+    return request.getfixturevalue(request.param)
