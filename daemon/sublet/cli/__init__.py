@@ -2,7 +2,7 @@
 
 import click
 
-from sublet.cli import check, execute, operate, run, status
+from sublet.cli import check, demo, execute, operate, run, status
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -11,7 +11,7 @@ def main() -> None:
     """Share GPUs: cap each tenant's memory, lend what is idle, take it back on demand."""
 
 
-for command in (run.run, execute.execute, status.status, check.check, run.withdraw):
+for command in (run.run, execute.execute, status.status, demo.demo, check.check, run.withdraw):
     main.add_command(command)
 for command in (operate.drain, operate.undrain, operate.pause, operate.resume):
     main.add_command(command)

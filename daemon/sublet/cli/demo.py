@@ -1,0 +1,27 @@
+"""`sublet demo`."""
+
+import os
+import shutil
+
+import click
+
+
+@click.command()
+@click.option("--simulate", is_flag=True, help="Leave real GPUs alone, even idle ones.")
+def demo(simulate: bool) -> None:
+    """Show a cap, borrowing and a reclaim.
+
+    It uses a real GPU if one is idle, and otherwise a simulated one.
+    """
+    from rich.console import Console
+
+    from sublet.demo.stage import idle_gpu, set_stage
+    from sublet.demo.story import Story
+
+    # Settings meant for the node's own daemon must not reach the demo's.
+    for name in [name for name in os.environ if name.startswith(("SUBLET_", "OTEL_"))]:
+        del os.environ[name]
+    uuid = None if simulate else idle_gpu()
+    console = Console(width=min(80, shutil.get_terminal_size().columns))
+    with set_stage(uuid) as stage:
+        Story(stage, console).tell(simulated=uuid is None)
