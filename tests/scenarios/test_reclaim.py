@@ -23,6 +23,7 @@ def test_a_whole_request_is_taken_back_from_two_borrowers_in_one_call(either, mo
     assert first.exits() and second.exits()
     assert bystander.plain(either.part(0.02)) == OK
     assert "ended to give back borrowed memory" in either.stderr_of("first")
+    assert "MPS did not terminate" not in either.log_text()
 
 
 @pytest.mark.parametrize("kind", ["stream_ordered", "virtual", "graph"])

@@ -148,9 +148,9 @@ class Daemon:
             assert process.poll() in (None, 0), self.stderr_of(name)
         return self.switchboard.accept()
 
-    def outsider(self):
+    def outsider(self, **variables):
         """A worker that is no tenant."""
-        environment = self.environment.copy()
+        environment = self.environment | variables
         if self.simulator.exists():
             environment["LD_LIBRARY_PATH"] = str(self.simulator)
         self.commands.append(subprocess.Popen(self.switchboard.command, env=environment))

@@ -18,6 +18,7 @@ device = 0
 context = c_void_p()
 stream = c_void_p()
 releases = []
+before_exit = []
 
 
 def check(result):
@@ -232,6 +233,12 @@ def launch():
     return cuda.cuLaunchKernel(c_void_p(1), 1, 1, 1, 1, 1, 1, c_uint(0), None, None, None)
 
 
+def load(path):
+    """Adds the functions of another file to these."""
+    with open(path) as source:  # noqa: PTH123
+        exec(source.read(), globals())
+
+
 def spawn(*prefix):
     subprocess.Popen([*prefix, sys.executable, "-IS", __file__, sys.argv[1]])
 
@@ -252,6 +259,8 @@ def serve():
         except Exception as error:
             answer = {"error": repr(error)}
         connection.sendall(json.dumps(answer).encode() + b"\n")
+    for step in before_exit:
+        step()
     os._exit(0)
 
 
