@@ -17,6 +17,7 @@ from sublet.driver_limits import DriverLimits
 from sublet.ending import Ender
 from sublet.enforcer import Enforcer
 from sublet.guard.server import GuardSockets
+from sublet.history import History
 from sublet.lifetimes import Lifetimes
 from sublet.mps.supervisor import Mps
 from sublet.node import Node
@@ -28,6 +29,7 @@ from sublet.self_test import SelfTest
 from sublet.settings import Settings
 from sublet.state_dir import StartError, StateDir
 from sublet.survey import Survey
+from sublet.telemetry.service import Telemetry
 from sublet.watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from sublet.kube.condition import Verdict
 
 log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 2
 
 
 class Daemon:
@@ -56,6 +60,8 @@ class Daemon:
         socket = settings.nri_socket
         self.plugin = Plugin(socket, containers, settings.required_plugin) if socket else None
         self.cluster = None if settings.standalone else self._join_cluster()
+        self.history = History(settings.state, self.reporter, bool(settings.simulate))
+        self.telemetry = Telemetry(self)
 
     def _join_cluster(self) -> "Cluster":
         # The client library is half of the daemon's memory, which a standalone node can keep.
@@ -100,6 +106,9 @@ class Daemon:
             card.page.hold(False)
         if self.cluster:
             await self.cluster.leave()
+        with suppress(TimeoutError):
+            flushing = asyncio.gather(self.history.backlog.flush(), self.telemetry.flush())
+            await asyncio.wait_for(flushing, FLUSH_SECONDS)
         if failure:
             raise failure.exception() or RuntimeError(f"{failure.get_coro()} ended")
         log.info("stopped; tenants keep running, and keep their caps")
@@ -108,6 +117,8 @@ class Daemon:
         yield self.enforcer.run()
         yield self.mps.run()
         yield self.self_test.run()
+        yield self.history.backlog.run()
+        yield from self.telemetry.loops()
         if self.plugin:
             yield self._run_plugin(self.plugin)
         if self.cluster:

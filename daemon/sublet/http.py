@@ -11,6 +11,8 @@ from sublet.survey import OPEN_SECONDS
 if TYPE_CHECKING:
     from sublet.daemon import Daemon
 
+PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
 
 def is_alive(daemon: "Daemon") -> bool:
     """Every wait of the loop has a deadline. Any other task that ends takes the daemon with it."""
@@ -29,8 +31,14 @@ async def serve(daemon: "Daemon") -> web.AppRunner:
         status = 503 if any(check.fault for check in checks) else 200
         return web.Response(status=status, text="".join(f"{line}\n" for line in lines))
 
+    async def metrics(_: web.Request) -> web.Response:
+        body = await daemon.telemetry.scrape()
+        return web.Response(body=body, headers={"Content-Type": PROMETHEUS_TEXT})
+
     app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.add_routes(
+        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+    )
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     host, port = daemon.settings.listen

@@ -22,8 +22,23 @@ class JsonFormatter(logging.Formatter):
         return json.dumps({key: value for key, value in line.items() if value})
 
 
+class QuietExporters(logging.Filter):
+    """A collector that is down is worth a warning a minute, not an error for every try."""
+
+    _last = float("-inf")
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("opentelemetry.exporter"):
+            return True
+        if abs(record.created - self._last) < 60:
+            return False
+        self._last, record.levelname = record.created, "WARNING"
+        return True
+
+
 def configure(level: str, simulated: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter(simulated))
+    handler.addFilter(QuietExporters())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("sublet").setLevel(level.upper())

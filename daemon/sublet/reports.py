@@ -58,6 +58,13 @@ class Story:
     outcome: str = "unfinished"
     summary: str = ""
 
+    @property
+    def actions(self) -> list[str]:
+        """What was done to each victim."""
+        return [
+            str(step.attributes["action"]) for step in self.steps if "action" in step.attributes
+        ]
+
     def step(self, name: str, text: str, subject: Subject | None = None) -> Step:
         """Adds a step that takes no time, until its `end` is moved."""
         now = time.time()

@@ -1,0 +1,1 @@
+"""Metrics and traces. Nothing here decides anything, and nothing waits for it."""

@@ -1,0 +1,116 @@
+"""The node, its GPUs and their tenants as they are now. What is not known is left out."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sublet.card import Card
+from sublet.telemetry import upstream
+from sublet.telemetry.points import Instrument, Labels, Point
+from sublet.telemetry.usage import Meter, Usage
+from sublet.telemetry.utilization import MPS_SERVER, Utilization
+from sublet.tenant import Tenant
+from sublet_statemachine.ledger import Holding, Ledger
+from sublet_statemachine.modes import State
+
+if TYPE_CHECKING:
+    from sublet.daemon import Daemon
+
+MPS_STATES = ("stopped", "starting", "running", "faulted")
+
+SIMULATED = Instrument("sublet.simulated", "", "1 if the driver is simulated")
+PAUSED = Instrument("sublet.paused", "", "1 after sublet pause")
+OBSERVE_ONLY = Instrument("sublet.observe_only", "", "1 with --observe-only")
+CHECK_OK = Instrument("sublet.check.ok", "", "1 if this readiness check passes")
+MPS_STATE = Instrument("sublet.mps.state", "", "1 for the state that MPS is in")
+POD_CACHE_AGE = Instrument("sublet.pod_cache.age", "s", "Since the Pod watch last heard anything")
+
+GPU_MODE = Instrument("sublet.gpu.mode", "", "1 for the mode that the GPU is in")
+GPU_LOST = Instrument("sublet.gpu.lost", "", "1 if the driver can no longer read the GPU")
+GPU_DATA_AGE = Instrument("sublet.gpu.data_age", "s", "Since the GPU was last read")
+GPU_CAPACITY = Instrument("sublet.gpu.capacity", "By", "The total less the driver's reserve")
+GPU_GUARANTEED = Instrument("sublet.gpu.guaranteed", "By", "The sum of the tenants' requests")
+GPU_BORROWED = Instrument("sublet.gpu.borrowed", "By", "Held by tenants above their requests")
+GPU_FREE = Instrument("sublet.gpu.free", "By", "Held by nobody")
+GPU_UNATTRIBUTED = Instrument("sublet.gpu.unattributed", "By", "In use, and by no tenant")
+GPU_MPS_BUSY = Instrument(
+    "sublet.gpu.mps_sm_utilization", "%", "Of all MPS clients together; the driver gives no split"
+)
+
+TENANT_INFO = Instrument("sublet.tenant.info", "", "The tenant's terms, and what enforces them")
+TENANT_REQUEST = Instrument("sublet.tenant.request", "By", "Guaranteed memory")
+TENANT_LIMIT = Instrument("sublet.tenant.limit", "By", "The cap")
+TENANT_USED = Instrument("sublet.tenant.used", "By", "Held by its processes, contexts included")
+TENANT_PEAK = Instrument("sublet.tenant.peak", "By", "The most that this daemon saw it hold")
+TENANT_BORROWED = Instrument("sublet.tenant.borrowed", "By", "Held above its request")
+TENANT_BUSY = Instrument("sublet.tenant.sm_utilization", "%", "Time in kernels; absent under MPS")
+TENANT_REFUSALS = Instrument("sublet.tenant.refused_allocations", "", "Refused by the guard")
+
+
+def observe(daemon: "Daemon", usage: Usage, utilization: Utilization) -> Iterator[Point]:
+    now = time.monotonic()
+    yield from _node(daemon, now)
+    for uuid, card in daemon.node.cards.items():
+        labels = {"gpu": str(card.gpu.index), "gpu_uuid": uuid}
+        ledger = card.ledger if card.ledger and card.ledger.is_fresh(now) else None
+        yield Point(GPU_LOST, labels, int(uuid in daemon.survey.lost))
+        yield Point(GPU_DATA_AGE, labels, now - card.ledger.measured_at if card.ledger else None)
+        yield Point(GPU_MPS_BUSY, labels, utilization.percent(card, MPS_SERVER))
+        yield from _gpu(card, labels, ledger)
+        holdings = {each.tenant: each for each in ledger.holdings} if ledger else {}
+        busy = {tenant: utilization.percent(card, tenant) for tenant in card.tenants}
+        for tenant in card.tenants.values():
+            own = _tenant_labels(tenant) | labels
+            yield from _terms(tenant, uuid, own)
+            yield from _use(holdings.get(tenant.id), usage.meters[tenant][uuid], own)
+            yield Point(TENANT_BUSY, own, busy[tenant.id])
+        yield from upstream.points(card, labels, holdings, busy)
+    yield from usage.points()
+
+
+def _node(daemon: "Daemon", now: float) -> Iterator[Point]:
+    yield Point(SIMULATED, {}, int(bool(daemon.settings.simulate)))
+    yield Point(PAUSED, {}, int(daemon.node.orders.paused))
+    yield Point(OBSERVE_ONLY, {}, int(daemon.node.orders.observe_only))
+    for check in daemon.checks():
+        yield Point(CHECK_OK, {"check": check.name}, int(not check.fault))
+    for state in MPS_STATES:
+        yield Point(MPS_STATE, {"state": state}, int(state == daemon.mps.state))
+    if daemon.cluster and daemon.cluster.watch.heard_at:
+        yield Point(POD_CACHE_AGE, {}, now - daemon.cluster.watch.heard_at)
+
+
+def _gpu(card: Card, labels: Labels, ledger: Ledger | None) -> Iterator[Point]:
+    standing = card.standing
+    for state in State:
+        yield Point(GPU_MODE, labels | {"mode": state.value}, int(state is standing.state))
+    yield Point(GPU_CAPACITY, labels, card.gpu.capacity)
+    yield Point(GPU_GUARANTEED, labels, standing.requested)
+    yield Point(GPU_BORROWED, labels, ledger.borrowed if ledger else None)
+    yield Point(GPU_FREE, labels, ledger.free if ledger else None)
+    yield Point(GPU_UNATTRIBUTED, labels, ledger.unattributed if ledger else None)
+
+
+def _tenant_labels(tenant: Tenant) -> Labels:
+    if not (container := tenant.container):
+        return {"tenant": tenant.name}
+    names = {"namespace": container.namespace, "pod": container.pod, "container": container.name}
+    return {"tenant": tenant.name} | names
+
+
+def _terms(tenant: Tenant, uuid: str, labels: Labels) -> Iterator[Point]:
+    terms = {
+        "enforced_by": ",".join(tenant.enforced_by) or "nothing",
+        "mode": tenant.fraction.mode.value,
+        "on_reclaim": tenant.fraction.on_reclaim.value,
+    }
+    yield Point(TENANT_INFO, labels | terms, 1)
+    yield Point(TENANT_REQUEST, labels, tenant.shares[uuid].request)
+    yield Point(TENANT_LIMIT, labels, tenant.shares[uuid].limit)
+
+
+def _use(holding: Holding | None, meter: Meter, labels: Labels) -> Iterator[Point]:
+    yield Point(TENANT_USED, labels, holding.used if holding else None)
+    yield Point(TENANT_BORROWED, labels, holding.borrowed if holding else None)
+    yield Point(TENANT_PEAK, labels, meter.peak)
+    yield Point(TENANT_REFUSALS, labels, meter.refusals, meter.started)
