@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 
 from sublet import procfs
+from sublet.guard.folder import LIBRARY
 from sublet.procfs import Handle
 from sublet.tenant import Tenant
 
@@ -20,13 +21,13 @@ class Roster:
     def __init__(self, tenants: Iterable[Tenant]) -> None:
         self._containers: dict[bytes, str] = {}
         self._commands: dict[tuple[int, int], str] = {}
-        self._folders: dict[bytes, str] = {}
+        self._guards: dict[bytes, str] = {}
         for tenant in tenants:
             if tenant.container:
                 self._containers[tenant.container.id.encode()] = tenant.id
             elif tenant.anchor:
                 self._commands[tenant.anchor.pid, tenant.anchor.started] = tenant.id
-                self._folders[os.fsencode(tenant.folder)] = tenant.id
+                self._guards[os.fsencode(tenant.folder / LIBRARY)] = tenant.id
 
     def tenant_of(self, pid: int) -> str | None:
         return self.quick_tenant_of(pid) or self._by_guard(pid)
@@ -49,10 +50,10 @@ class Roster:
 
     def _by_guard(self, pid: int) -> str | None:
         """Finds orphans. In mid-exec only the environment tells; setproctitle leaves only maps."""
-        for name in ("environ", "maps") if self._folders else ():
+        for name in ("environ", "maps") if self._guards else ():
             text = procfs.read(pid, name)
-            for folder, tenant in self._folders.items():
-                if folder in text:
+            for guard, tenant in self._guards.items():
+                if guard in text:
                     return tenant
         return None
 
