@@ -53,11 +53,15 @@ static enum verdict charge(struct attempt *attempt) {
     return verdict;
 }
 
-static void settle(const struct attempt *attempt) {
+static void settle(struct attempt *attempt) {
+    int64_t pooled = ledger_own(attempt->gpu, POOLED);
     if (attempt->kind == POOLED) pools_measure(attempt->gpu);
     if (attempt->kind == POOLED || attempt->result != CUDA_SUCCESS)
         ledger_release(attempt->gpu, charged_kind(attempt), attempt->bytes);
     ledger_end();
+    /* A graph launch that fails keeps what it got, and the next one needs only the rest. */
+    int64_t kept = ledger_own(attempt->gpu, POOLED) - pooled;
+    if (attempt->kind == POOLED && kept > 0) attempt->bytes = max(attempt->bytes - kept, POOL_STEP);
 }
 
 static bool past_deadline(struct attempt *attempt) {
