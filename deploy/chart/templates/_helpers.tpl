@@ -1,0 +1,37 @@
+{{- define "sublet.selector" -}}
+app.kubernetes.io/name: sublet
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "sublet.labels" -}}
+{{ include "sublet.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The name is fixed, so that Helm refuses a second release: a node has room for one daemon. */}}
+{{- define "sublet.metadata" -}}
+name: sublet
+labels:
+  {{- include "sublet.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "sublet.account" -}}
+system:serviceaccount:{{ .Release.Namespace }}:sublet
+{{- end }}
+
+{{- define "sublet.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What the daemon's Pod and the uninstall hook's have in common. */}}
+{{- define "sublet.podSettings" -}}
+{{- if .Values.hostNetwork -}}
+hostNetwork: true
+dnsPolicy: ClusterFirstWithHostNet
+{{ end -}}
+enableServiceLinks: false # a Service named sublet would set SUBLET_* variables
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- end }}

@@ -1,0 +1,140 @@
+{{- $annotations := deepCopy .Values.podAnnotations }}
+{{- if .Values.prometheusAnnotations }}
+{{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString .Values.port) "prometheus.io/path" "/metrics") }}
+{{- end }}
+{{- if .Values.cdi.enabled }}
+{{- $_ := set $annotations "nvidia.cdi.k8s.io/container.sublet" "management.nvidia.com/gpu=all" }}
+{{- end }}
+{{- $nodeSelector := deepCopy (.Values.nodeSelector | default dict) }}
+{{- if .Values.followDriverUpgrades }}
+{{- $_ := set $nodeSelector "nvidia.com/gpu.deploy.client" "true" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "sublet.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "sublet.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0 # a second daemon on a node refuses to start
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "sublet.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        {{- toYaml $annotations | nindent 8 }}
+    spec:
+      {{- include "sublet.podSettings" . | nindent 6 }}
+      serviceAccountName: sublet
+      hostPID: true # NVML, NRI and MPS all speak of the host's PIDs
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      {{- if and .Values.runtimeClassName (not .Values.cdi.enabled) }}
+      runtimeClassName: {{ .Values.runtimeClassName }}
+      {{- end }}
+      nodeSelector:
+        {{- toYaml $nodeSelector | nindent 8 }}
+      {{- if .Values.followDriverUpgrades }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: nvidia.com/gpu-driver-upgrade-state, operator: DoesNotExist}
+              - matchExpressions:
+                  - {key: nvidia.com/gpu-driver-upgrade-state, operator: In, values: [upgrade-done]}
+      {{- end }}
+      {{- if .Values.selinux.relabelStateDir }}
+      initContainers:
+        - name: relabel
+          {{- include "sublet.image" . | nindent 10 }}
+          command: [chcon, --recursive, "system_u:object_r:container_file_t:s0", /state]
+          securityContext: {privileged: true, runAsUser: 0}
+          resources: {{ toJson .Values.resources }}
+          volumeMounts:
+            - {name: state, mountPath: /state}
+      {{- end }}
+      containers:
+        - name: sublet
+          {{- include "sublet.image" . | nindent 10 }}
+          command: [sublet, run]
+          args:
+            - "--listen=[{{ .Values.listenAddress }}]:{{ .Values.port }}"
+            - --nri-socket=/run/nri/{{ base .Values.nriSocket }}
+            - --detach-mps
+            {{- if .Values.cdi.enabled }}
+            - --inject-cdi-device
+            {{- end }}
+            {{- range $name, $value := .Values.options }}
+            {{- if and $value (kindIs "bool" $value) }}
+            - --{{ kebabcase $name }}
+            {{- else if $value }}
+            - {{ printf "--%s=%v" (kebabcase $name) $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            # Variables and not arguments, so that commands under `kubectl exec` have them too.
+            - name: SUBLET_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: SUBLET_STATE_DIR, value: {{ quote .Values.stateDir }}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ .Values.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          lifecycle:
+            preStop:
+              exec:
+                command:
+                  - python3
+                  - -c
+                  - |
+                    {{- .Files.Get "files/mps_minder.py" | trim | nindent 20 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext: {privileged: true, runAsUser: 0}
+          resources: {{ toJson .Values.resources }}
+          volumeMounts:
+            # At the host's path, since the runtime mounts paths from it into tenants.
+            - {name: state, mountPath: {{ quote .Values.stateDir }}}
+            # The folder, since the runtime makes a new socket whenever it starts.
+            - {name: nri, mountPath: /run/nri}
+            # For the driver's memory limits, and to move MPS out of this container.
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: state
+          hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
+        - name: nri
+          hostPath: {path: {{ dir .Values.nriSocket | quote }}, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

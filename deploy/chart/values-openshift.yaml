@@ -1,0 +1,4 @@
+selinux:
+  relabelStateDir: true
+openshift:
+  createSecurityContextConstraints: true

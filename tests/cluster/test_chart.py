@@ -1,0 +1,218 @@
+"""The chart's life on a real cluster. The tests share one release, and the last removes it."""
+
+import json
+import os
+
+import pytest
+
+from sublet.kube.api import STRATEGIC_MERGE, Api, ApiError
+from support import GIB, OK, OUT_OF_MEMORY, eventually
+from support.chart import (
+    CHART,
+    CONDITION,
+    NAMESPACE,
+    Release,
+    condition,
+    condition_becomes,
+    helm,
+    kubeconfig_of,
+    tool,
+)
+from support.cluster import IMAGE, NODE, Pods, apply, fraction, get, kubectl
+
+pytestmark = pytest.mark.cluster
+
+DEVICES = "nvidia.com/container.main.gpus.devices"
+UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
+GPU_LABELS = ["nvidia.com/gpu.present", "nvidia.com/gpu.deploy.client"]
+CRD = "crd/gpufractioningconfigs.gpu-fractioning.kai.scheduler"
+ALICE = ["--as=alice", "--as-group=system:masters"]  # RBAC lets her do anything
+
+
+@pytest.fixture(scope="module")
+def release():
+    tool("helm")
+    release = Release()
+    try:
+        kubectl("label", "--overwrite", "node", NODE, *(f"{key}=true" for key in GPU_LABELS))
+        release.install()
+        condition_becomes("True", "AllDaemonsReady")
+        yield release
+    finally:
+        kubectl("label", "node", NODE, *(f"{key}-" for key in [*GPU_LABELS, UPGRADE_STATE]))
+        release.close()
+        kubectl("delete", CRD, f"namespace/{NAMESPACE}", "--ignore-not-found", "--wait=false")
+
+
+@pytest.fixture
+def pods(release):
+    pods = Pods(release)
+    yield pods
+    pods.close()
+
+
+def test_the_node_the_config_and_the_pod_turn_ready(release):
+    assert "simulated" in condition()["message"]
+    kubectl("wait", "gpufractioningconfig/default", "--for=condition=Ready")
+    kubectl("wait", "pods", f"-n{NAMESPACE}", "--all", "--for=condition=Ready")
+    where = release.execute_in_pod("python3", "-c", "import sublet; print(sublet.__file__)")
+    assert where.stdout.startswith(str(release.folder))
+
+
+def test_a_second_daemon_refuses_to_start(release):
+    same_state = release.execute_in_pod("sublet", "run")
+    assert same_state.returncode == 1 and "another sublet daemon is running" in same_state.stderr
+    cluster = [f"--kubeconfig={os.environ['KUBECONFIG']}", f"--state-dir={release.folder}/other"]
+    same_runtime = release.sublet("run", *cluster, "--simulate=1x1Gi", timeout=60)
+    assert (
+        same_runtime.returncode == 1 and "another sublet daemon is serving" in same_runtime.stderr
+    )
+    assert condition()["status"] == "True"
+
+
+def unbound_pod(name, annotations, namespace="default"):
+    spec = {"schedulerName": "nobody", "containers": [{"name": "main", "image": IMAGE}]}
+    metadata = {"name": name, "namespace": namespace, "annotations": annotations}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def alice_may(*arguments, body=None):
+    result = kubectl(*arguments, *ALICE, stdin=json.dumps(body), check=False)
+    assert result.returncode == 0 or "only the scheduler may" in result.stderr, result.stderr
+    return result.returncode == 0
+
+
+def alice_may_create(*pod):
+    return alice_may("create", "--dry-run=server", "-f-", body=unbound_pod(*pod))
+
+
+def test_only_the_scheduler_creates_pods_with_gpus(release):
+    eventually(lambda: not alice_may_create("own", {DEVICES: "GPU-1"}))
+    assert not alice_may_create("own", {DEVICES: "GPU-1"}, "kube-system")
+    assert alice_may_create("plain", None)
+    assert alice_may_create("unplaced", fraction(GIB, gpus=[]))
+
+
+def test_only_the_scheduler_adds_or_changes_gpus(release):
+    apply(unbound_pod("placed", {DEVICES: "GPU-1"}), unbound_pod("unplaced", None))
+    try:
+        for name in ("placed", "unplaced"):
+            for annotations, allowed in ({DEVICES: "GPU-2"}, False), ({"note": "hello"}, True):
+                patch = ["patch", "pod", name, "--dry-run=server", "-p"]
+                patch.append(json.dumps({"metadata": {"annotations": annotations}}))
+                assert alice_may(*patch) == allowed
+                assert alice_may(*patch, "--subresource=status") == allowed
+                binding = {
+                    "apiVersion": "v1",
+                    "kind": "Binding",
+                    "metadata": {"name": name, "annotations": annotations},
+                    "target": {"name": "another-node"},
+                }
+                for path in (f"pods/{name}/binding", "bindings"):
+                    url = f"/api/v1/namespaces/default/{path}?dryRun=All"
+                    assert alice_may("create", f"--raw={url}", "-f-", body=binding) == allowed
+        kubectl("annotate", "--overwrite", "pod", "placed", f"{DEVICES}=GPU-2")
+        assert alice_may("annotate", "pod", "placed", f"{DEVICES}-")
+    finally:
+        kubectl("delete", "pods", "placed", "unplaced")
+
+
+async def test_the_daemons_token_changes_only_its_own_condition_on_its_own_node(release, tmp_path):
+    pod = release.pods()[0]["metadata"]["name"]
+    bound = [f"-n{NAMESPACE}", "--bound-object-kind=Pod", f"--bound-object-name={pod}"]
+    api = Api(kubeconfig_of("sublet", tmp_path / "kubeconfig", *bound))
+
+    async def patch(node, body):
+        path = f"/api/v1/nodes/{node}/status"
+        await api.request("PATCH", path, body, STRATEGIC_MERGE, dryRun="All")
+
+    def setting(kind):
+        return {"status": {"conditions": [{"type": kind, "status": "False"}]}}
+
+    labels, capacity = {"metadata": {"labels": {"a": "b"}}}, {"status": {"capacity": {"cpu": "99"}}}
+    apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}})
+    try:
+        await patch(NODE, setting(CONDITION))
+        for body in (setting("Ready"), labels, capacity):
+            with pytest.raises(ApiError, match="only its own condition"):
+                await patch(NODE, body)
+        with pytest.raises(ApiError, match="token is bound to"):
+            await patch("other", setting(CONDITION))
+    finally:
+        await api.close()
+        kubectl("delete", "node", "other")
+
+
+def running_mps(release):
+    """The control daemon and its server, once both are on record."""
+    return eventually(lambda: len(found := release.mps_processes()) == 2 and found)
+
+
+def test_a_rolling_upgrade_disturbs_no_tenant(release, pods):
+    sliced = pods.worker("sliced", fraction(4 * GIB)).holding(GIB)
+    shared = pods.worker("shared", fraction(4 * GIB, gpus=[1], mode="sm-sharing")).holding(GIB)
+    for worker in (sliced, shared):
+        worker.churn(GIB)
+    mps = [process.identity for process in running_mps(release)]
+    old = release.pods()[0]["metadata"]["uid"]
+
+    release.install("--set=options.claimTimeout=20")
+
+    def is_replaced():
+        live = [pod for pod in release.pods() if pod["status"]["phase"] != "Succeeded"]
+        assert len(live) <= 1
+        return live and live[0]["metadata"]["uid"] != old
+
+    eventually(is_replaced, 60)
+    condition_becomes("True", "AllDaemonsReady")
+    for index, (name, worker) in enumerate({"sliced": sliced, "shared": shared}.items()):
+        before = worker.evaluate("churned[0]")
+        eventually(lambda worker=worker, before=before: worker.evaluate("churned[0]") > before)
+        assert worker.evaluate("list(churned)") == [OK]
+        assert worker.plain(3 * GIB) == OUT_OF_MEMORY
+        assert list(release.tenants(index)) == [pods.tenant_name(name)]
+    pods.worker("late", fraction(2 * GIB, gpus=[1], mode="sm-sharing")).holding(GIB)
+    assert [process.identity for process in release.mps_processes()] == mps
+
+
+def test_in_a_driver_upgrade_mps_stays_just_as_long_as_its_tenant(release, pods):
+    shared = pods.worker("shared", fraction(4 * GIB, mode="sm-sharing")).holding(GIB)
+    mps = running_mps(release)
+
+    kubectl("label", "node", NODE, f"{UPGRADE_STATE}=upgrade-required")
+    eventually(lambda: not release.pods(), 60)
+    assert condition()["reason"] == "DaemonStopped"
+    assert shared.plain(GIB) == OK
+    assert not any(process.has_exited() for process in mps)
+    shared.kill()
+    eventually(lambda: all(process.has_exited() for process in mps))
+
+    kubectl("label", "--overwrite", "node", NODE, f"{UPGRADE_STATE}=upgrade-done")
+    condition_becomes("True", "AllDaemonsReady")
+
+
+def test_a_config_is_created_only_if_nobody_else_has_one(release):
+    def is_rendered():
+        rendered = helm("template", "sublet", CHART, f"-n{NAMESPACE}", "--dry-run=server").stdout
+        return "kind: GpuFractioningConfig" in rendered
+
+    assert is_rendered()
+    kubectl("label", "gpufractioningconfig/default", "app.kubernetes.io/name-")
+    assert not is_rendered()
+
+
+def test_removal_leaves_nothing_behind(release):
+    release.uninstall()
+    assert condition()["reason"] == "DaemonStopped"
+    assert not release.pods()
+    kinds = (
+        "daemonsets,jobs,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,"
+        "validatingadmissionpolicies,validatingadmissionpolicybindings,gpufractioningconfigs"
+    )
+    left = kubectl("get", kinds, "--all-namespaces", "-oname").split()
+    assert [name for name in left if "sublet" in name or "fractioning" in name] == []
+
+    cluster = [f"--node-name={NODE}", f"--kubeconfig={os.environ['KUBECONFIG']}"]
+    assert release.sublet("withdraw", "--remove", *cluster).returncode == 0
+    assert CONDITION not in json.dumps(get("node", NODE)["status"])
+    eventually(lambda: alice_may_create("own", {DEVICES: "GPU-1"}))

@@ -1,0 +1,107 @@
+import pytest
+import yaml
+
+from sublet.cli.run import run as run_command
+from support.chart import CHART, ROOT, helm, run
+from support.daemon import SUBLET
+
+
+def render(values=None, *options):
+    text = helm("template", "sublet", CHART, *options, values=values or {}).stdout
+    return {
+        (each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each
+    }
+
+
+def daemon_pod(values=None, *options):
+    return render(values, *options)["DaemonSet", "sublet"]["spec"]["template"]
+
+
+def options_of(pod):
+    """As the daemon reads them."""
+    return run_command.make_context("run", pod["spec"]["containers"][0]["args"]).params
+
+
+@pytest.mark.parametrize("path", sorted(CHART.glob("values*.yaml")), ids=lambda path: path.name)
+def test_lint_is_clean(path):
+    helm("lint", "--strict", CHART, f"--values={path}")
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"stateDirectory": "/var/lib/sublet"}, "stateDirectory"),
+        ({"options": {"claimTimout": 5}}, "claimTimout"),
+        ({"options": {"engine": "Native"}}, "engine"),
+        ({"stateDir": "/var/lib/my sublet"}, "stateDir"),
+        ({"admissionPolicies": {"devices": {"schedulerAccounts": []}}}, "schedulerAccounts"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(values, named):
+    result = helm("template", CHART, values=values, check=False)
+    assert result.returncode and named in result.stderr
+
+
+def test_the_default_options_are_the_daemons_own():
+    theirs, ours = run_command.make_context("run", []).params, options_of(daemon_pod())
+    changed = {name for name in ours if ours[name] != theirs[name]}
+    assert changed == {"listen", "nri_socket", "detach_mps"}
+
+
+def test_every_option_reaches_the_daemon():
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())["options"]
+    options = {name: True for name, value in defaults.items() if value is False} | {
+        "engine": "native",
+        "claimTimeout": 0.5,
+        "mpsTimeout": 5,
+        "annotationPrefix": "example.org/c.",
+        "logLevel": "debug",
+        "simulate": "1x1Gi",
+    }
+    assert options.keys() == defaults.keys()
+    before = options_of(daemon_pod())
+    after = options_of(daemon_pod({"options": options, "listenAddress": "::"}))
+    assert sum(before[name] != after[name] for name in before) == len(options) + 1
+    assert (after["listen"], after["claim_timeout"]) == (("::", 2112), 0.5)
+
+
+def test_cdi_takes_the_place_of_the_runtime_class():
+    assert daemon_pod()["spec"]["runtimeClassName"] == "nvidia"
+    pod = daemon_pod({"cdi": {"enabled": True}})
+    assert "runtimeClassName" not in pod["spec"]
+    assert "nvidia.cdi.k8s.io/container.sublet" in pod["metadata"]["annotations"]
+    assert options_of(pod)["inject_cdi_device"]
+
+
+def test_the_pod_monitor_finds_the_daemons_and_keeps_the_tenants_labels():
+    objects = render({"podMonitor": {"enabled": True}})
+    monitor = objects["PodMonitor", "sublet"]["spec"]
+    pod = objects["DaemonSet", "sublet"]["spec"]["template"]
+    [endpoint], [port] = monitor["podMetricsEndpoints"], pod["spec"]["containers"][0]["ports"]
+    assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert endpoint["honorLabels"]
+    assert port == {"name": endpoint["port"], "containerPort": 2112}
+
+
+def test_openshift_gets_constraints_for_the_daemons_account():
+    objects = render({}, "--namespace=gpus", f"--values={CHART}/values-openshift.yaml")
+    users = objects["SecurityContextConstraints", "sublet"]["users"]
+    assert "system:serviceaccount:gpus:sublet" in users
+
+
+def test_without_the_gpu_operator_none_of_its_labels_is_waited_for():
+    pod = daemon_pod({}, f"--values={CHART}/values-k3s.yaml")["spec"]
+    assert pod["nodeSelector"] == {"nvidia.com/gpu.present": "true"}
+    assert "affinity" not in pod
+
+
+def test_the_chart_names_this_release():
+    version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
+    assert run(*SUBLET, "--version").stdout.split()[-1] == version
+
+
+def test_the_examples_pass_the_check():
+    result = run(*SUBLET, "check", *sorted((ROOT / "deploy/examples").iterdir()))
+    assert len(result.stdout.splitlines()) == 4
+    [warning] = result.stderr.splitlines()
+    assert "half-a-gpu" in warning and "KAI Scheduler's key" in warning
