@@ -71,12 +71,32 @@ static struct cgroup *new_entry(const struct target *target) {
     return entry;
 }
 
+/*
+ * On dmem a cgroup has one soft figure, which includes what its descendants have added. Setting it
+ * overwrites what removed ones left there. Returns the part that is the cgroup's own.
+ */
+static uint64_t own_part(const struct target *target, int gpu, uint64_t soft) {
+    for (int removed = 0; removed <= 1; removed++)
+        EACH_CGROUP(below) {
+            if (!covers(target->directory, below->directory)) continue;
+            if (!strcmp(target->directory, below->directory)) continue;
+            if ((below->removed || access(below->directory, F_OK)) != removed) continue;
+            uint64_t kept = smaller(below->gpus[gpu].soft, soft);
+            soft -= kept;
+            if (!removed) continue;
+            below->gpus[gpu].soft = kept;
+            below->gpus[gpu].is_set = kept != 0;
+        }
+    return soft;
+}
+
 static nvmlReturn store(const struct target *target, int gpu, uint64_t soft, uint64_t hard) {
     struct cgroup *entry = entry_of(target);
     const char *path = path_of(target->directory);
     REQUIRE(ledger->backend != MISC || hard >= charged_to(path, gpu), INVALID_ARGUMENT);
     if (!entry) entry = new_entry(target);
     REQUIRE(entry, MEMORY);
+    if (ledger->backend == DMEM) soft = own_part(target, gpu, soft);
     entry->gpus[gpu].soft = soft;
     entry->gpus[gpu].hard = hard;
     entry->gpus[gpu].is_set = soft || hard != UNLIMITED;
