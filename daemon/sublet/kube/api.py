@@ -1,8 +1,9 @@
 """Requests to the API server, as plain JSON and each with a deadline."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,15 @@ class ApiError(Exception):
         self.status = status
 
 
+class GarbledError(ApiError):
+    """The answer was not what an API server sends."""
+
+
 class Api:
     def __init__(self, kubeconfig: Path | None) -> None:
         self._kubeconfig = kubeconfig
         self._client: Any = None
+        self._connecting = asyncio.Lock()
 
     async def close(self) -> None:
         stale, self._client = self._client, None
@@ -43,16 +49,24 @@ class Api:
     ) -> Json:
         timeout = aiohttp.ClientTimeout(total=REQUEST_SECONDS)
         async with self._send(method, path, query, timeout, body, content_type) as response:
-            answer: Json = json.loads(await response.read())
-            return answer
+            return _parse(await response.read())
 
     async def watch(self, path: str, seconds: int, **query: str) -> AsyncGenerator[Json, None]:
         """Ends after `seconds`. A server that has not hung up soon after has gone silent."""
         query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         timeout = aiohttp.ClientTimeout(total=seconds * 1.25, connect=REQUEST_SECONDS)
         async with self._send("GET", path, query, timeout) as response:
-            while line := await response.content.readline(max_line_length=LARGEST_LINE):
-                yield json.loads(line)
+            rest = bytearray()
+            async for chunk in response.content.iter_any():  # aiohttp's own lines are too short
+                *ends, start = chunk.split(b"\n")
+                for end in ends:
+                    yield _parse(bytes(rest + end))
+                    rest.clear()
+                rest += start
+                if len(rest) > LARGEST_LINE:
+                    raise GarbledError(f"an event of more than {LARGEST_LINE >> 20} MiB")
+            if rest:
+                raise ApiError("the response was cut off")
 
     @asynccontextmanager
     async def _send(
@@ -64,9 +78,9 @@ class Api:
         body: Json | None = None,
         content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        connection = await self._connect()
         try:
-            self._client = self._client or await self._connect()
-            response = await self._client.call_api(
+            response = await connection.call_api(
                 path,
                 method,
                 query_params=list(query.items()),
@@ -78,22 +92,34 @@ class Api:
             )
             async with response:
                 if response.status >= 300:
-                    raise await self._refusal(response)
+                    refusal = await _refusal(response)
+                    if refusal.status == 401:
+                        await self._forget(connection)
+                    raise refusal
                 yield response
         except _FAILURES as error:
-            if isinstance(error, aiohttp.ClientSSLError):
-                await self.close()  # the certificates may have been rotated
+            if isinstance(error, aiohttp.ClientOSError):  # TLS failures too
+                await self._forget(connection)
             raise ApiError(str(error) or "no answer in time") from error
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> ApiError:
-        text = await response.text(errors="replace")
-        if response.status == 401:
-            await self.close()  # read the credentials again
-        if response.content_type == "application/json":
-            text = json.loads(text).get("message", text)
-        return ApiError(f"{response.status} {text[:300].strip()}", response.status)
+    async def _forget(self, connection: Any) -> None:
+        """The token, the certificates or the server's address may have been replaced."""
+        if connection is self._client:
+            await self.close()
 
     async def _connect(self) -> Any:
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS), self._connecting:
+                self._client = self._client or client.ApiClient(await self._configuration())
+                return self._client
+        except Exception as error:  # a half-written file fails in all manner of ways
+            # Not the error's text: YAML's quotes the file, token included.
+            plain = isinstance(error, config.ConfigException | OSError) and str(error)
+            raise ApiError(
+                f"cannot read the credentials: {plain or type(error).__name__}"
+            ) from None
+
+    async def _configuration(self) -> client.Configuration:
         configuration = client.Configuration()
         if self._kubeconfig:
             await config.load_kube_config(
@@ -101,7 +127,22 @@ class Api:
             )
         else:
             config.load_incluster_config(client_configuration=configuration)
-        return client.ApiClient(configuration)
+        return configuration
+
+
+def _parse(text: bytes) -> Json:
+    with suppress(ValueError):
+        if isinstance(answer := json.loads(text), dict):
+            return answer
+    raise GarbledError(f"the answer is no JSON object: {text[:100]!r}")
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+    body = await response.read()
+    text = body.decode(errors="replace")
+    with suppress(GarbledError):
+        text = str(_parse(body).get("message", text))
+    return ApiError(f"{response.status} {text[:300].strip()}", response.status)
 
 
 _FAILURES = (

@@ -20,6 +20,9 @@ QUEUE_LENGTH = 500
 EVENTS_PER_WINDOW = 10
 WINDOW_SECONDS = 300
 LONGEST_MESSAGE = 1024
+RETRY_SECONDS = 2
+TRIES = 150  # or one Event that a webhook fails on would hold up all others for good
+WARM_UP_SECONDS = 10  # a starting API server forbids everything until it has read its roles
 _ROUTINE = ("Admitted", "ModeChanged")
 
 
@@ -29,6 +32,7 @@ class Events:
         self._node_name = node_name
         self._prefix = "[simulated driver] " if simulated else ""
         self._queue: asyncio.Queue[Json] = asyncio.Queue(QUEUE_LENGTH)
+        self._unreachable_at = float("-inf")
         self._windows: OrderedDict[tuple[str, str], tuple[float, set[str]]] = OrderedDict()
 
     def add(self, notice: Notice) -> None:
@@ -42,10 +46,14 @@ class Events:
         rate = RateLimit(EVENTS_PER_SECOND, EVENT_BURST)
         while True:
             event = await self._queue.get()
-            await rate.wait()
-            while not await self._post(event):
-                await asyncio.sleep(2)
-            self._queue.task_done()
+            try:
+                await rate.wait()
+                for _ in range(TRIES):
+                    if await self._post(event):
+                        break
+                    await asyncio.sleep(RETRY_SECONDS)
+            finally:
+                self._queue.task_done()
 
     async def flush(self) -> None:
         await self._queue.join()
@@ -57,8 +65,12 @@ class Events:
             await self._api.request("POST", f"/api/v1/namespaces/{namespace}/events", event)
         except ApiError as error:
             if error.status in (0, 401, 429) or error.status >= 500:
+                self._unreachable_at = time.monotonic()
                 return False
-            log.warning("an Event was refused: %s", error)
+            if error.status == 403 and time.monotonic() - self._unreachable_at < WARM_UP_SECONDS:
+                return False
+            if error.status != 409:  # an earlier try got through after all
+                log.warning("an Event was refused: %s", error)
         return True
 
     def _is_news(self, notice: Notice) -> bool:

@@ -1,6 +1,5 @@
 """What a change to a Pod means for its tenants."""
 
-import asyncio
 import logging
 
 from sublet.kube.pods import Pod, PodWatch
@@ -31,8 +30,12 @@ class PodChanges:
 
     def _arrived(self, tenant: Tenant) -> None:
         # NRI's annotations are those of when the Pod began, and its limit may have changed since.
+        spawn(self._catch_up(tenant))
+
+    async def _catch_up(self, tenant: Tenant) -> None:
+        await self._node.driver_known.wait()  # no limit can change before that
         if tenant.container and (pod := self._pods.get(tenant.container.pod_uid)):
-            asyncio.get_running_loop().call_soon(self._apply, pod, tenant)
+            self._apply(pod, tenant)
 
     def _changed(self, before: Pod | None, after: Pod | None) -> None:
         pod = after or before
@@ -67,8 +70,8 @@ class PodChanges:
 
     def _follow_limit(self, pod: Pod, tenant: Tenant, name: str) -> None:
         reading = read_container(pod.annotations, name, self._contract)
-        if reading.refusals:
-            text = f"the running container keeps its terms: {' | '.join(reading.refusals)}"
+        if not reading.fraction and (faults := reading.refusals + reading.forgiven):
+            text = f"the running container keeps its terms: {' | '.join(faults)}"
             self._node.reporter.notice(Notice("BadAnnotation", text, tenant.subject))
         elif reading.fraction:
             has_limit = self._contract.key(name, LIMIT) in pod.annotations

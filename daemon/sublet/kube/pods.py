@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Self
 
-from sublet.kube.api import Api, ApiError, Json
+from sublet.kube.api import Api, ApiError, GarbledError, Json
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +17,7 @@ WATCH_SECONDS = 60
 LONGEST_BACKOFF = 4
 _PODS = "/api/v1/pods"
 _GONE = 410
+_FROM_THE_FUTURE = 504  # our version is ahead of the server's, as after a restore of etcd
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,19 @@ class PodWatch:
                     await self._list()
                 await self._watch()
             except ApiError as error:
-                if error.status == _GONE:
-                    self._version = None
-                elif str(error) != self.fault:
-                    log.warning("the Pod watch failed, and enforcement goes on: %s", error)
-                    self.fault = str(error)
+                self._failed(error)
+            except (KeyError, TypeError, AttributeError) as error:
+                self._failed(GarbledError(f"the answer is not about Pods: {error!r}"))
             lasted = time.monotonic() - began > LONGEST_BACKOFF
             backoff = 0 if lasted else min(2 * backoff + 0.1, LONGEST_BACKOFF)
             await asyncio.sleep(random.uniform(backoff / 2, backoff))
+
+    def _failed(self, error: ApiError) -> None:
+        if error.status in (_GONE, _FROM_THE_FUTURE) or isinstance(error, GarbledError):
+            self._version = None  # resuming would meet the same again
+        if error.status != _GONE and str(error) != self.fault:
+            log.warning("the Pod watch failed, and enforcement goes on: %s", error)
+            self.fault = str(error)
 
     async def _list(self) -> None:
         # The API server's cache is cheap to ask, but could take us back in time after the first.
@@ -86,13 +92,15 @@ class PodWatch:
         query = {"fieldSelector": self._selector, "resourceVersion": str(self._version)}
         async with aclosing(self._api.watch(_PODS, WATCH_SECONDS, **query)) as events:
             async for event in events:
-                kind, subject = event["type"], event["object"]
+                kind, subject = event["type"], event.get("object", {})
                 if kind == "ERROR":
                     self._version = None  # whatever it was, a listing is safe
                     raise ApiError(subject.get("message", ""), subject.get("code", 0))
                 if kind in ("ADDED", "MODIFIED", "DELETED"):
                     pod = Pod.from_json(subject)
                     self._update(pod.uid, None if kind == "DELETED" else pod)
+                elif kind != "BOOKMARK":
+                    continue  # of a later Kubernetes
                 self._heard(subject["metadata"]["resourceVersion"])
         self._heard(str(self._version))
 
@@ -105,4 +113,7 @@ class PodWatch:
             self.pods[uid] = pod
         if pod != before:
             for listener in self.on_change:
-                listener(before, pod)
+                try:
+                    listener(before, pod)
+                except Exception:  # one Pod must not take the daemon down at every start
+                    log.exception("a change to Pod %s was not followed", uid)
