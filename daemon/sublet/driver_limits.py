@@ -1,6 +1,8 @@
 """The cgroup memory limits of driver r615, which nothing in a container can lift."""
 
+import asyncio
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,13 +20,16 @@ log = logging.getLogger(__name__)
 
 # The runtime drops a plugin that takes two seconds, and then starts the container unlimited.
 SET_SECONDS = 1
+RETRY_SECONDS = 1
+CLEAR_TRIES = 60
+_NOT_SUPPORTED = 3  # NVML's answer where a module option has switched the feature off
 _ROOT = Path("/sys/fs/cgroup")
 
 
 def cgroup_of(pid: int) -> Path | None:
     """The real leaf. The runtime's own word for it differs by cgroup driver, and crun nests it."""
     unified = _ROOT / "unified" if (_ROOT / "unified/cgroup.procs").exists() else _ROOT
-    for line in procfs.read(pid, "cgroup").decode().splitlines():
+    for line in os.fsdecode(procfs.read(pid, "cgroup")).splitlines():
         if line.startswith("0::/") and line != "0::/" and "/.." not in line:
             return unified / line.removeprefix("0::/")
     return None
@@ -34,35 +39,73 @@ class DriverLimits:
     def __init__(self, node: Node, nvml: Nvml) -> None:
         self._node = node
         self._nvml = nvml
-        node.on_change.append(lambda tenant: self._if_limited(tenant, change=True))
-        node.on_departure.append(lambda tenant: self._if_limited(tenant, change=False))
+        self._following: set[str] = set()
+        node.on_change.append(self.follow)
+        node.on_departure.append(self._departed)
 
     async def apply(self, tenant: Tenant, pid: int) -> None:
         """Call before the entrypoint runs: memory taken earlier may never be charged."""
-        if not self._node.driver or not self._node.driver.has_memory_limits:
-            return
-        if not (cgroup := cgroup_of(pid)):
+        driver, cgroup = self._node.driver, cgroup_of(pid)
+        if not (driver and driver.has_memory_limits and cgroup):
             if tenant.engine is Engine.GUARD:
-                return  # cgroup v1, where the feature does not exist
-            raise RefusedError("driver limits need cgroup v2 and the host's cgroup namespace")
+                return
+            if driver and driver.has_memory_limits:
+                raise RefusedError("driver limits need cgroup v2 and the host's cgroup namespace")
+            raise RefusedError("the NVIDIA driver is not ready to set memory limits")
         tenant.cgroup = str(cgroup)
         self._node.save(tenant)  # first, so that a crash leaves no limit that nobody knows of
         try:
-            await self._set(tenant)
+            await self._set(tenant, self._wanted(tenant))
         except DriverError as error:
-            raise RefusedError(f"the driver's memory limit could not be set: {error}") from error
-        if tenant.id in self._node.pages:
-            self._node.pages[tenant.id].set_flag(Flags.DRIVER_LIMITED)
+            switched_off = getattr(error.__cause__, "value", None) == _NOT_SUPPORTED
+            if not switched_off or tenant.engine is Engine.NATIVE:
+                raise RefusedError(
+                    f"the driver's memory limit could not be set: {error}"
+                ) from error
+            tenant.cgroup = None  # as on an older driver
+            if tenant.id in self._node.tenants:
+                self._node.save(tenant)
 
-    def _wanted(self, tenant: Tenant) -> dict[str, Limits]:
+    def follow(self, tenant: Tenant) -> None:
+        """Brings the driver's limits in line with the tenant's terms, however long that takes."""
+        if tenant.cgroup and tenant.id not in self._following:
+            self._following.add(tenant.id)
+            spawn(self._follow(tenant))
+
+    async def _follow(self, tenant: Tenant) -> None:
+        await self._node.driver_known.wait()
+        taken, reported = None, False
+        while tenant.id in self._node.tenants and taken != (wanted := self._wanted(tenant)):
+            try:
+                await self._set(tenant, wanted)
+                taken = wanted
+            except DriverError as error:
+                if not reported:
+                    text = f"the driver has not taken this container's limit yet: {error}"
+                    self._node.reporter.notice(Notice("DriverLimitPending", text, tenant.subject))
+                taken, reported = None, True
+                await self._stop_growth(tenant)
+                await asyncio.sleep(RETRY_SECONDS)
+        self._following.remove(tenant.id)
+
+    async def _stop_growth(self, tenant: Tenant) -> None:
+        """misc refuses a limit below the current use, and takes one that equals it."""
+        if tenant.id in self._node.tenants:
+            with suppress(DriverError):
+                await self._set(tenant, self._wanted(tenant, at_least_used=True))
+
+    def _wanted(self, tenant: Tenant, at_least_used: bool = False) -> dict[str, Limits]:
         wanted = {}
         for card in self._node.cards_of(tenant):
             share = tenant.shares[card.gpu.uuid]
-            wanted[card.gpu.uuid] = Limits(share.request, min(share.limit, card.gpu.total))
+            holdings = card.ledger.holdings if card.ledger and at_least_used else ()
+            used = sum(holding.used for holding in holdings if holding.tenant == tenant.id)
+            hard = min(max(share.limit, used), card.gpu.total)
+            wanted[card.gpu.uuid] = Limits(share.request, hard)
         return wanted
 
-    async def _set(self, tenant: Tenant) -> None:
-        cgroup, wanted = str(tenant.cgroup), self._wanted(tenant)
+    async def _set(self, tenant: Tenant, wanted: dict[str, Limits]) -> None:
+        cgroup = str(tenant.cgroup)
 
         def set_and_read_back() -> None:
             for uuid, limits in wanted.items():
@@ -71,47 +114,58 @@ class DriverLimits:
                     raise DriverError(f"set {limits} and read back {found}")
 
         await self._nvml.call(set_and_read_back, seconds=SET_SECONDS)
+        if tenant.id in self._node.pages:
+            self._node.pages[tenant.id].set_flag(Flags.DRIVER_LIMITED)
 
-    def _if_limited(self, tenant: Tenant, change: bool) -> None:
+    def _departed(self, tenant: Tenant) -> None:
         if tenant.cgroup:
-            spawn(self._change(tenant) if change else self._clear(tenant))
+            spawn(self._clear(tenant, Path(tenant.cgroup)))
 
-    async def _change(self, tenant: Tenant) -> None:
-        try:
-            await self._set(tenant)
-        except DriverError as error:  # misc refuses a limit below the current use
-            text = f"the driver keeps its former limit for this container: {error}"
-            self._node.reporter.notice(Notice("DriverLimitUnchanged", text, tenant.subject))
+    async def _clear(self, tenant: Tenant, cgroup: Path) -> None:
+        """Races the runtime, which removes the cgroup some milliseconds after the exit."""
+        left = {uuid: share.request for uuid, share in tenant.shares.items()}
 
-    async def _clear(self, tenant: Tenant) -> None:
+        def clear_all() -> None:
+            for uuid, soft in list(left.items()):
+                with suppress(NvmlError):  # one lost GPU must not keep the others' limits
+                    self._clear_one(uuid, cgroup, soft)
+                    del left[uuid]
+
         await self._node.driver_known.wait()
-        for uuid, limits in self._wanted(tenant).items():
-            try:
-                cgroup = Path(str(tenant.cgroup))
-                await self._nvml.call(self._clear_one, uuid, cgroup, limits, seconds=SET_SECONDS)
-            except DriverError as error:
-                log.warning("the driver limit of %s was not cleared: %s", tenant.name, error)
+        failures = 0
+        while failures < CLEAR_TRIES:
+            with suppress(DriverError):  # a hang is no failure yet
+                await self._nvml.call(clear_all, seconds=SET_SECONDS)
+                if not left:
+                    return
+                failures += 1
+            await asyncio.sleep(RETRY_SECONDS)
+        log.warning("the driver keeps the limits of %s on %s", tenant.name, ", ".join(left))
 
-    def _clear_one(self, uuid: str, cgroup: Path, limits: Limits) -> None:
+    def _clear_one(self, uuid: str, cgroup: Path, soft: int) -> None:
         try:
-            # The soft limit first: dmem has added it to every ancestor, and takes it back only now.
-            self._nvml.set_limits(uuid, str(cgroup), Limits(0, limits.hard))
+            # dmem has added the soft limit to every ancestor, and takes it back only now.
+            self._nvml.set_limits(uuid, str(cgroup), Limits(0, UNLIMITED))
         except NvmlError:
             if cgroup.exists():
                 raise
-            self._give_back_to_ancestors(uuid, cgroup)
-        with suppress(NvmlError):
-            self._nvml.set_limits(uuid, str(cgroup), Limits(0, UNLIMITED))
+            # misc has no way to name a removed cgroup. Its entry stays, and binds nobody.
+            self._take_back_from_ancestors(uuid, cgroup, soft)
 
-    def _give_back_to_ancestors(self, uuid: str, cgroup: Path) -> None:
-        """The runtime removed the cgroup first. What its ancestors should hold is known."""
-        ancestor = next(parent for parent in cgroup.parents if parent.exists())
-        owed = sum(
-            tenant.shares[uuid].request
-            for tenant in list(self._node.tenants.values())
-            if tenant.cgroup and uuid in tenant.shares and ancestor in Path(tenant.cgroup).parents
-        )
-        with suppress(NvmlError):  # misc has nothing there, and leaks nothing upwards
-            found = self._nvml.limits(uuid, str(ancestor))
-            if found.soft > owed:
-                self._nvml.set_limits(uuid, str(ancestor), Limits(owed, found.hard))
+    def _take_back_from_ancestors(self, uuid: str, removed: Path, soft: int) -> None:
+        """On dmem, a cgroup's soft limit should be the sum of its children's."""
+        ancestor = next(parent for parent in removed.parents if parent.exists())
+        found = self._limits_of(uuid, ancestor)
+        if not found.soft or found.hard != UNLIMITED:  # nothing leaked, or it is somebody's own
+            return
+        children = next(os.walk(ancestor), ("", [], []))[1]
+        owed = sum(self._limits_of(uuid, ancestor / child).soft for child in children)
+        if found.soft > owed:
+            lowered = Limits(max(owed, found.soft - soft), UNLIMITED)
+            self._nvml.set_limits(uuid, str(ancestor), lowered)
+
+    def _limits_of(self, uuid: str, cgroup: Path) -> Limits:
+        try:
+            return self._nvml.limits(uuid, str(cgroup))
+        except NvmlError:  # each backend has its own error for "none"
+            return Limits(0, UNLIMITED)

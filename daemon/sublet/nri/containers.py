@@ -2,13 +2,14 @@
 
 import asyncio
 import signal
+from pathlib import Path
 from typing import Any
 
-from sublet import procfs
 from sublet.driver_limits import DriverLimits
 from sublet.lifetimes import Lifetimes
 from sublet.node import Node
 from sublet.nri import messages
+from sublet.nri.processes import find_process, process_of
 from sublet.procfs import Handle
 from sublet.reports import Notice
 from sublet.settings import Engine
@@ -19,7 +20,9 @@ from sublet_statemachine.fraction import RefusedError
 
 CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 STOP_SECONDS = 2
-_STOPPED = 4
+# Older runtimes announce nothing that happens while they synchronize a plugin.
+UNANNOUNCED_SECONDS = 2
+_CREATED, _STOPPED = 1, 4
 _UNCAPPED = "this container was created while sublet was away, so nothing caps its GPU memory"
 
 
@@ -29,6 +32,7 @@ class Containers:
         self._lifetimes = lifetimes
         self._limits = limits
         self._tenants: dict[str, Tenant] = {}  # by container ID
+        self._unstarted: set[str] = set()  # in the last snapshot, and not heard of since
         node.on_arrival.append(self._remember)
         node.on_departure.append(self._forget)
 
@@ -57,9 +61,10 @@ class Containers:
 
     async def start(self, pod: Any, container: Any) -> None:
         """The container's process exists, and has not run its entrypoint yet."""
-        tenant, process = self._tenants.get(container.id), _process_of(container)
+        self._unstarted.discard(container.id)
+        tenant, process = self._tenant_in(container), process_of(container)
         try:
-            if not tenant or not self._is_injected(tenant, container):
+            if not tenant:
                 if self._is_fractional(pod, container) and not self._node.orders.harmless:
                     raise RefusedError(f"{_UNCAPPED}; the kubelet will make it anew")
             elif process:
@@ -74,6 +79,7 @@ class Containers:
             raise
 
     def stop(self, container: Any) -> None:
+        self._unstarted.discard(container.id)
         if tenant := self._tenants.get(container.id):
             self._node.release(tenant)
 
@@ -86,18 +92,29 @@ class Containers:
             if container_id not in present and not self._lifetimes.anchor_of(tenant):
                 self._lifetimes.search(tenant)
         for container in present.values():
-            if container.pod_id in pods and (process := _process_of(container)):
-                spawn(self._adopt_or_stop(pods[container.pod_id], container, process))
+            pod = pods.get(container.pod_id)
+            if pod and (container.id in self._tenants or self._is_fractional(pod, container)):
+                if container.state == _CREATED:
+                    self._unstarted.add(container.id)
+                spawn(self._adopt_or_stop(pod, container))
 
-    async def _adopt_or_stop(self, pod: Any, container: Any, process: Handle) -> None:
-        tenant = self._tenants.get(container.id)
-        try:
-            if not tenant or not self._is_injected(tenant, container):
-                if self._is_fractional(pod, container):
-                    raise RefusedError(_UNCAPPED)
+    async def _adopt_or_stop(self, pod: Any, container: Any) -> None:
+        if container.state == _CREATED:
+            await asyncio.sleep(UNANNOUNCED_SECONDS)
+            if container.id not in self._unstarted:
                 return
+            self._unstarted.remove(container.id)
+        process = process_of(container) or await asyncio.to_thread(find_process, container.id)
+        tenant = self._tenant_in(container)
+        if not process or process.has_exited():
+            return
+        try:
+            if not tenant:
+                raise RefusedError(_UNCAPPED)
             self._lifetimes.anchor(tenant, process)
-            if not tenant.cgroup:
+            if tenant.cgroup:  # we may have been killed between noting a limit and setting it
+                self._limits.follow(tenant)
+            else:
                 await self._limit_late(tenant, process)
         except RefusedError as refusal:
             await self._stop(_subject(pod, container), process, str(refusal))
@@ -129,10 +146,14 @@ class Containers:
         reading = self._read(pod, container)
         return bool(reading.fraction or reading.refusals)
 
-    def _is_injected(self, tenant: Tenant, container: Any) -> bool:
+    def _tenant_in(self, container: Any) -> Tenant | None:
         """A reply that was lost leaves a tenant on record whose container has none of it."""
-        mounted = {mount.destination for mount in container.mounts}
-        return all(str(each.destination) in mounted for each in self._node.injection(tenant).mounts)
+        tenant, ours = self._tenants.get(container.id), self._node.settings.state.root
+        # Any mount of ours will do: the release that admitted it may have given it others.
+        if tenant and not any(Path(each.source).is_relative_to(ours) for each in container.mounts):
+            self._node.release(tenant)
+            return None
+        return tenant
 
     def _release_predecessors(self, pod_uid: str, name: str) -> None:
         """The kubelet runs one instance of a container at a time, and events do get lost."""
@@ -163,8 +184,3 @@ class Containers:
 
 def _subject(pod: Any, container: Any) -> Subject:
     return Subject.of(Container(pod.namespace, pod.name, pod.uid, container.name, container.id))
-
-
-def _process_of(container: Any) -> Handle | None:
-    process = Handle.open(container.pid) if container.pid else None
-    return process if container.id.encode() in procfs.read(container.pid, "cgroup") else None

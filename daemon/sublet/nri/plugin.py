@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 NAME, INDEX = "sublet", "10"
 RECONNECT_SECONDS = 0.25  # containers start unchecked while we are away
 HANDSHAKE_SECONDS = 10
+# A runtime without validation says so only by hanging up, which a restart can do once as well.
+VALIDATION_TRIES = 2
 
 _EVENTS = {"CreateContainer": 4, "StartContainer": 6, "StopContainer": 10, "RemoveContainer": 11}
 _VALIDATE = 14
@@ -31,7 +33,8 @@ class Plugin:
     def __init__(self, socket: Path, containers: Containers, validates: bool) -> None:
         self._socket = socket
         self._containers = containers
-        self._validates = validates
+        self._wants_validation = validates
+        self._rejections = 0  # handshakes in a row that ended at our subscription
         self._folder_lock: int | None = None
         self._snapshot = messages.Snapshot()
         self._configured = False
@@ -44,14 +47,22 @@ class Plugin:
                 await self._connect()
                 fault = "the runtime closed the connection"
             except (OSError, framing.FramingError, DecodeError) as error:
-                fault = f"{self._socket}: {error or 'no handshake in time'}"
-            if self._validates and self._configured and self.fault:
-                log.warning("this runtime has no NRI validation, so --required-plugin is off")
-                self._validates = False
+                fault = f"{self._socket}: {str(error) or 'no handshake in time'}"
+            rejected = self._validates and self._configured and bool(self.fault)
+            if rejected:
+                self._rejections += 1
+                if not self._validates:
+                    log.warning("%s has no NRI validation: --required-plugin is off", self.runtime)
+            elif not self.fault:
+                self._rejections = 0  # the runtime may come back upgraded
             if fault != self.fault:
                 log.warning("NRI: %s", fault)
             self.fault, self._configured = fault, False
-            await asyncio.sleep(RECONNECT_SECONDS)
+            await asyncio.sleep(0 if rejected else RECONNECT_SECONDS)
+
+    @property
+    def _validates(self) -> bool:
+        return self._wants_validation and self._rejections < VALIDATION_TRIES
 
     def lock(self) -> None:
         """The runtime would accept two plugins of one name, and each would admit in full."""
@@ -85,8 +96,10 @@ class Plugin:
 
     async def _respond(self, message: framing.Message) -> bytes:
         if message.kind == framing.RESPONSE:
-            if (status := messages.Response.FromString(message.body).status).code:
+            status = messages.Response.FromString(message.body).status
+            if status.code:
                 raise OSError(f"registration refused: {status.message}")
+        if message.kind != framing.REQUEST:
             return b""
         request, response = messages.Request.FromString(message.body), messages.Response()
         try:
