@@ -14,9 +14,10 @@ pytestmark = pytest.mark.cluster
 
 
 def test_a_pod_gets_its_whole_request_back_from_two_borrowers(pods):
-    bystander = pods.worker("bystander", fraction(2 * GIB))
-    first = pods.worker("first", fraction(2 * GIB, 16 * GIB))
-    second = pods.worker("second", fraction(2 * GIB, 16 * GIB))
+    borrower = fraction(2 * GIB, 16 * GIB)
+    bystander, first, second = pods.workers(
+        bystander=fraction(2 * GIB), first=borrower, second=borrower
+    )
     assert bystander.open_context() == OK
     assert bystander.plain(2 * GIB) == OUT_OF_MEMORY
     assert bystander.plain(GIB) == OK
@@ -37,33 +38,24 @@ def test_a_pod_gets_its_whole_request_back_from_two_borrowers(pods):
 def test_pod_priority_decides_who_gives_way(pods):
     priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1000}
     apply(priority | {"metadata": {"name": "important"}})
-    large = pods.worker("large", fraction(GIB, 16 * GIB), priorityClassName="important")
-    small = pods.worker("small", fraction(GIB, 16 * GIB))
-    large.holding(9 * GIB)
+    pods.create("large", fraction(GIB, 16 * GIB), priorityClassName="important")
+    small, owner = pods.workers(small=fraction(GIB, 16 * GIB), owner=fraction(5 * GIB))
+    large = pods.accept("large").holding(9 * GIB)
     small.holding(6 * GIB)
-    pods.worker("owner", fraction(5 * GIB)).holding(4 * GIB)
+    owner.holding(4 * GIB)
     assert small.exits()
     assert large.is_alive()
 
 
 def test_the_cap_holds_for_another_user_with_no_environment_on_the_second_gpu(pods):
-    locked_down = {"runAsUser": 65534, "readOnlyRootFilesystem": True}
-    worker = pods.worker(
-        "nobody",
-        fraction(4 * GIB, gpus=[1]),
-        container={"securityContext": locked_down} | system_python(pods),
-    )
+    nobody = pods.unprivileged("nobody", 65534)
+    worker = pods.worker("nobody", fraction(4 * GIB, gpus=[1]), container=nobody)
     assert worker.evaluate("os.getuid(), os.environ.get('NVIDIA_GPU_MEMORY_LIMIT')") == [
         65534,
         None,
     ]
     assert worker.holding(3 * GIB).plain(GIB) == OUT_OF_MEMORY
     assert pods.daemon.tenants(1)[pods.tenant_name("nobody")]["used_bytes"] > 3 * GIB
-
-
-def system_python(pods):
-    """The tests' own interpreter may lie in a home folder that other users cannot enter."""
-    return {"command": ["env", "-i", "/usr/bin/python3", *pods.daemon.switchboard.arguments]}
 
 
 def test_a_busybox_pod_gets_upstreams_variables_and_cannot_change_its_terms(pods):
@@ -116,7 +108,8 @@ def runtime_spec(pods, name):
     return spec
 
 
-def test_a_plain_pods_spec_is_unchanged(pods):
+def test_a_plain_pods_spec_is_unchanged(start_on_cluster):
+    pods = start_on_cluster("--required-plugin")  # gets ready on runtimes without validation too
     with_sublet = runtime_spec(pods, "with")
     pods.daemon.stop()
     assert with_sublet == runtime_spec(pods, "without")

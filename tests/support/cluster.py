@@ -1,11 +1,18 @@
 """The test cluster of tests/lab. Tests reach it by running inside it."""
 
+import http.client
 import json
 import os
+import signal
+import ssl
 import subprocess
 import sys
 import uuid
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
+
+import yaml
 
 import sublet_simulator
 from support import MIB, eventually
@@ -13,6 +20,7 @@ from support import MIB, eventually
 NODE = "lab-node"
 MARKER = Path("/run/k8s-lab")
 IMAGE = "localhost/busybox:lab"
+PODS = "/api/v1/namespaces/default/pods"
 
 
 def lab_folder():
@@ -35,8 +43,43 @@ def apply(*objects):
     )
 
 
+@cache
+def _credentials():
+    config = yaml.safe_load(Path(os.environ["KUBECONFIG"]).read_text())
+    authority = config["clusters"][0]["cluster"]["certificate-authority"]
+    return ssl.create_default_context(cafile=authority), config["users"][0]["user"]["token"]
+
+
+def api(method, path, body=None):
+    """For what tests do often: each start of kubectl takes a tenth of a second."""
+    context, token = _credentials()
+    kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": kind}
+    with closing(http.client.HTTPSConnection("127.0.0.1", context=context, timeout=30)) as server:
+        server.request(method, path, body and json.dumps(body), headers)
+        response = server.getresponse()
+        text = response.read().decode()
+    assert response.status < 300, text
+    return json.loads(text) if response.headers.get_content_subtype() == "json" else text
+
+
 def restart(component):
     subprocess.run([lab_folder() / "restart", component], check=True)
+
+
+@contextmanager
+def api_server_down():
+    os.kill(int((lab_folder() / "state/pid/apiserver").read_text()), signal.SIGKILL)
+    try:
+        yield
+    finally:
+        restart("apiserver")
+        eventually(_api_server_is_ready, 90)
+
+
+def _api_server_is_ready():
+    with suppress(OSError, AssertionError):
+        return api("GET", "/readyz")
 
 
 def fraction(request, limit=None, gpus=(0,), mode=None, container="main"):
@@ -65,6 +108,7 @@ class Pods:
     def __init__(self, daemon):
         self.daemon = daemon
         self._suffix = uuid.uuid4().hex[:6]
+        self._callers = {}
 
     def name(self, name):
         return f"{name}-{self._suffix}"
@@ -79,7 +123,7 @@ class Pods:
             "name": "main",
             "image": IMAGE,
             "imagePullPolicy": "Never",
-            "command": command or self.daemon.switchboard.command,
+            "command": command or [*self.daemon.switchboard.command, name],
             "volumeMounts": [
                 {"name": f"v{i}", "mountPath": path, "readOnly": True}
                 for i, path in enumerate(paths)
@@ -99,15 +143,38 @@ class Pods:
             "annotations": annotations,
             "labels": {"test": self._suffix},
         }
-        apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        api("POST", PODS, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+    def unprivileged(self, name, uid):
+        """A `container` whose worker runs as that user, and has not even an environment."""
+        # The tests' own interpreter may lie in a home folder that other users cannot enter.
+        python = ["env", "-i", "/usr/bin/python3", *self.daemon.switchboard.arguments, name]
+        locked_down = {"runAsUser": uid, "readOnlyRootFilesystem": True}
+        return {"command": python, "securityContext": locked_down}
+
+    def accept(self, name):
+        """The next worker to start in that Pod."""
+        while name not in self._callers:
+            assert self.daemon.switchboard.has_caller(60), self.state(name)
+            worker = self.daemon.switchboard.accept()
+            self._callers[worker.evaluate("(sys.argv + [None])[2]") or name] = worker
+        return self._callers.pop(name)
 
     def worker(self, name, annotations, **spec):
         self.create(name, annotations, **spec)
-        assert self.daemon.switchboard.has_caller(60), self.state(name)
-        return self.daemon.switchboard.accept()
+        return self.accept(name)
+
+    def workers(self, **annotations_by_name):
+        """Starts them side by side."""
+        for name, annotations in annotations_by_name.items():
+            self.create(name, annotations)
+        return [self.accept(name) for name in annotations_by_name]
+
+    def tenant(self, name, gpu=0):
+        return self.daemon.tenants(gpu).get(self.tenant_name(name))
 
     def status(self, name):
-        return get("pod", self.name(name))["status"].get("containerStatuses", [{}])[0]
+        return api("GET", f"{PODS}/{self.name(name)}")["status"].get("containerStatuses", [{}])[0]
 
     def state(self, name):
         return self.status(name).get("state", {})
@@ -124,19 +191,36 @@ class Pods:
     def output(self, name):
         """What the container printed, once it has ended."""
         eventually(lambda: "terminated" in self.state(name))
-        return kubectl("logs", self.name(name))
+        return self.log(name)
+
+    def log(self, name):
+        """Of the container's current run; None while there is none."""
+        with suppress(AssertionError):
+            return api("GET", f"{PODS}/{self.name(name)}/log")
 
     def events(self, name, reason):
         selector = f"involvedObject.name={self.name(name)},reason={reason}"
-        return get("events", "--field-selector", selector)["items"]
+        return api("GET", f"/api/v1/namespaces/default/events?fieldSelector={selector}")["items"]
+
+    def event(self, name, reason):
+        """Waits for such an Event, and returns its message."""
+        return eventually(lambda: self.events(name, reason))[0]["message"]
+
+    def mps(self, command):
+        """The words that MPS's control tool answers."""
+        pipes = {"CUDA_MPS_PIPE_DIRECTORY": str(self.daemon.state / "mps/pipes")}
+        tool = self.daemon.simulator / "bin/nvidia-cuda-mps-control"
+        return subprocess.check_output([tool], input=command, env=pipes, text=True).split()
 
     def annotate(self, name, key, value):
-        kubectl("annotate", "--overwrite", "pod", self.name(name), f"{key}={value}")
+        api("PATCH", f"{PODS}/{self.name(name)}", {"metadata": {"annotations": {key: value}}})
 
-    def delete(self, name):
-        kubectl("delete", "pod", self.name(name), "--wait=false")
+    def delete(self, name, grace=1):
+        api("DELETE", f"{PODS}/{self.name(name)}?gracePeriodSeconds={grace}")
 
     def close(self):
-        self.daemon.end_tenants()
-        kubectl("delete", "pods", f"-ltest={self._suffix}", "--wait=false", "--grace-period=1")
-        kubectl("wait", "pods", f"-ltest={self._suffix}", "--for=delete", check=False)
+        """The Pods go first, so that none is restarted. The kubelet tidies up in its own time."""
+        try:
+            api("DELETE", f"{PODS}?labelSelector=test={self._suffix}&gracePeriodSeconds=0")
+        finally:
+            self.daemon.end_tenants()

@@ -1,0 +1,50 @@
+"""What the daemon makes of a Pod's annotations after admission."""
+
+import pytest
+
+from support import GIB, MIB, OK, OUT_OF_MEMORY, eventually
+from support.cluster import fraction
+
+pytestmark = pytest.mark.cluster
+
+KEY = "nvidia.com/container.main.gpu-memory"
+
+
+def test_a_running_tenant_follows_its_limit_and_keeps_its_request(pods):
+    def terms():
+        tenant = pods.tenant("job")
+        return tenant["request_bytes"] // GIB, tenant["limit_bytes"] // GIB
+
+    worker = pods.worker("job", fraction(2 * GIB, 4 * GIB), restartPolicy="Always")
+    assert worker.holding(GIB).plain(5 * GIB) == OUT_OF_MEMORY
+
+    pods.annotate("job", f"{KEY}.request", "3Gi")
+    pods.annotate("job", f"{KEY}.limit", "8Gi")
+    eventually(lambda: terms() == (2, 8))
+    assert worker.plain(5 * GIB) == OK
+    assert "limit 8Gi" in pods.event("job", "LimitChanged")
+
+    pods.annotate("job", f"{KEY}.limit", "3Gi")
+    eventually(lambda: terms() == (2, 3))
+    assert worker.plain(2 * MIB) == OUT_OF_MEMORY
+    pods.daemon.restart()
+    assert pods.tenant("job")["used_bytes"] > 6 * GIB
+    assert worker.plain(2 * MIB) == OUT_OF_MEMORY
+
+    # The runtime goes on showing the annotations that the Pod began with.
+    worker.kill()
+    assert pods.accept("job").holding(2 * GIB).plain(GIB) == OUT_OF_MEMORY
+    assert terms() == (2, 3)
+
+    pods.annotate("job", f"{KEY}.limit", "6GB")
+    assert "keeps its terms" in pods.event("job", "BadAnnotation")
+    assert terms() == (2, 3)
+    assert not pods.daemon.notices("OverLimit")
+
+
+def test_a_misspelt_key_or_container_name_gets_a_warning(pods):
+    pods.create("key", {f"{KEY}.reqest": "1Gi"}, ["true"])
+    pods.create("container", fraction(GIB, container="mian"), ["true"])
+    assert f"did you mean '{KEY}.request'?" in pods.event("key", "UnknownAnnotation")
+    assert "no container named 'mian'" in pods.event("container", "UnknownAnnotation")
+    assert pods.events("key", "UnknownAnnotation")[0]["type"] == "Warning"
