@@ -104,6 +104,7 @@ def runtime_spec(pods, name):
     uid = kubectl("get", "pod", pods.name(name), "-ojsonpath={.metadata.uid}")
     assert uid in spec["linux"]["cgroupsPath"]
     spec["mounts"] = sorted((m["destination"], m["type"], m["options"]) for m in spec["mounts"])
+    spec["process"]["env"].sort()  # the kubelet gives the Services' variables in any order
     del spec["annotations"], spec["linux"]["cgroupsPath"], spec["linux"]["namespaces"]
     return spec
 
