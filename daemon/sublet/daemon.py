@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import signal
+import time
 from collections.abc import Coroutine, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -62,6 +63,7 @@ class Daemon:
         self.cluster = None if settings.standalone else self._join_cluster()
         self.history = History(settings.state, self.reporter, bool(settings.simulate))
         self.telemetry = Telemetry(self)
+        self.started_at = time.monotonic()
 
     def _join_cluster(self) -> "Cluster":
         # The client library is half of the daemon's memory, which a standalone node can keep.

@@ -1,9 +1,12 @@
 """The node as `sublet status --json` shows it. What is not known is null, never zero."""
 
+import os
+import shutil
 import time
 from typing import TYPE_CHECKING, Any
 
 from sublet.card import Card
+from sublet.driver_limits import cgroup_of
 from sublet.tenant import Tenant
 from sublet_statemachine.ledger import Holding
 from sublet_statemachine.victims import rank
@@ -24,6 +27,22 @@ def status(daemon: "Daemon") -> dict[str, Any]:
         "mps": daemon.mps.state,
         "faults": [str(check) for check in daemon.checks() if check.fault],
         "gpus": [_gpu(card) for card in node.cards.values()],
+        "setup": _setup(daemon),
+    }
+
+
+def _setup(daemon: "Daemon") -> dict[str, Any]:
+    """What `sublet doctor` needs to see as the daemon sees it."""
+    settings, driver = daemon.settings, daemon.node.driver
+    return {
+        "standalone": settings.standalone,
+        "kubeconfig": settings.kubeconfig and str(settings.kubeconfig.absolute()),
+        "runtime": daemon.plugin and daemon.plugin.runtime,
+        "driver_tried": daemon.enforcer.looked_at > daemon.started_at,
+        "driver_limits": driver and driver.has_memory_limits,
+        "cgroup_v2": bool(cgroup_of(os.getpid()) or cgroup_of(1)),
+        "sm_sharing": settings.contract.sm_sharing,
+        "mps_tool": shutil.which(daemon.node.files.mps_tool),
     }
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from sublet.cli import check, demo, execute, operate, run, status
+from sublet.cli import check, demo, doctor, execute, explain, operate, run, status
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -14,4 +14,6 @@ def main() -> None:
 for command in (run.run, execute.execute, status.status, demo.demo, check.check, run.withdraw):
     main.add_command(command)
 for command in (operate.drain, operate.undrain, operate.pause, operate.resume):
+    main.add_command(command)
+for command in (explain.explain, doctor.doctor):
     main.add_command(command)

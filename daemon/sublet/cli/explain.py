@@ -1,0 +1,102 @@
+"""`sublet explain`. It reads the history itself, so it works when the daemon does not."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import click
+
+from sublet.cli import page
+from sublet.cli.options import json_option, printable, state_option
+from sublet.state_dir import StartError, StateDir
+
+Json = dict[str, Any]
+
+LISTED = 10
+SHORT_ID = 8
+
+
+@click.command()
+@click.argument("prefix", metavar="[ID]", required=False)
+@json_option
+@state_option
+def explain(state: StateDir, prefix: str | None, as_json: bool) -> None:
+    """Tell what happened, step by step.
+
+    ID is from an Event, the log or a victim's last words; its first few characters will do.
+    With none, list what happened lately and explain the latest reclaim.
+    """
+    if prefix:
+        story = _only(prefix, _read(state, prefix.lower()))
+        page.show([json.dumps(story, indent=2)] if as_json else list(_timeline(story)))
+        return
+    stories = [story for story in _read(state, "") if story["shelf"] != "routine"]
+    latest = next((story for story in stories if story["kind"] == "reclaim"), None)
+    if as_json:
+        click.echo(json.dumps({"recent": stories[:LISTED], "latest_reclaim": latest}, indent=2))
+    elif stories:
+        page.show([*_listing(stories[:LISTED]), *(["", *_timeline(latest)] if latest else [])])
+    else:
+        click.echo("Nothing to explain: no reclaim, denied claim or fault is on record.")
+
+
+def _read(state: StateDir, prefix: str) -> list[Json]:
+    """Newest first."""
+    from sublet import history
+
+    try:
+        return sorted(history.read(state, prefix), key=lambda story: -story["start"])
+    except FileNotFoundError:
+        problem = f"no daemon has run with {state.root}; set SUBLET_STATE_DIR to its state folder"
+    except PermissionError:
+        problem = "only root and the daemon's own user may read its history"
+    except (OSError, StartError) as error:
+        problem = str(error)
+    raise click.ClickException(problem)
+
+
+def _only(prefix: str, stories: list[Json]) -> Json:
+    if not stories:
+        raise click.ClickException(
+            f"nothing on record has the ID {prefix[:64]!r}; it may be from another node, or too "
+            "old. `sublet explain` lists the recent ones"
+        )
+    if len(stories) > 1:
+        listing = "\n".join(_listing(stories[:LISTED]))
+        raise click.ClickException(f"{len(stories)} IDs start with {prefix!r}:\n{listing}")
+    return stories[0]
+
+
+def _listing(stories: list[Json]) -> Iterator[str]:
+    yield f"{'ID':<{SHORT_ID}}  {'WHEN':<14}  {'WHAT':<20}  FOR"
+    for story in reversed(stories):
+        what = f"{story['kind']}, {story['outcome']}"
+        who = story["subject"]["name"] if story["subject"] else "the node"
+        when = f"{_time(story):%m-%d %H:%M:%S}"
+        yield printable(f"{story['id'][:SHORT_ID]}  {when}  {what:<20}  {who}")
+
+
+def _timeline(story: Json) -> Iterator[str]:
+    kind = story["kind"][0].upper() + story["kind"][1:]
+    yield click.style(f"{kind} {story['id']}: {story['outcome']}", bold=True)
+    simulated = ", on the simulated driver" if story["simulated"] else ""
+    yield f"{_time(story):%Y-%m-%d %H:%M:%S %Z}{simulated}"
+    yield ""
+    for step in story["steps"]:
+        text = page.wrap(step["text"], _offset(step["start"] - story["start"]))
+        yield from page.styled(text, "red") if "action" in step["attributes"] else text
+        for note in step["notes"]:
+            yield from page.wrap(note, " " * len(_offset(0)) + "- ")
+    if story["end"] is None:
+        yield from page.wrap("the record ends here: it is still going on, or the daemon stopped")
+    else:
+        yield from page.wrap(story["summary"], _offset(story["end"] - story["start"]))
+
+
+def _time(story: Json) -> datetime:
+    return datetime.fromtimestamp(story["start"]).astimezone()
+
+
+def _offset(seconds: float) -> str:
+    return f"{seconds:7.3f} s  "
