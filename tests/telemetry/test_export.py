@@ -37,7 +37,7 @@ def test_stopping_sends_what_is_left_under_the_users_service_name(start_daemon, 
 
 
 def test_an_mps_restart_is_traced(start_daemon, collector):
-    daemon = start_daemon(environment=collector.environment)
+    daemon = start_daemon("--mps-timeout=6", environment=collector.environment)
     daemon.tenant("client", GIB, None, "--mode=sm-sharing").holding(0)
     daemon.mps_processes()[0].send(9)
     trace_id = eventually(lambda: daemon.notices("MpsRecovered"))[0]["trace_id"]
