@@ -194,6 +194,12 @@ def test_under_systemd_a_crash_withdraws_the_node_and_spares_mps():
         borrower = pods.worker("borrower", terms, container=stranger).holding(13 * GIB)
         assert shared.plain(3 * GIB // 2) == OK
         assert borrower.exits()
+
+        service.systemctl("stop", "sublet")
+        assert condition()["reason"] == "DaemonStopped"
+        assert shared.is_alive() and not any(process.has_exited() for process in mps)
+        service.systemctl("kill", "sublet")
+        eventually(lambda: all(process.has_exited() for process in mps))
     finally:
         pods.close()
         service.close()

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.chart import ROOT, build_wheel, run, tool
+from support.chart import ROOT, build_wheel, run, tool, uv
 
 
 @pytest.fixture
@@ -36,6 +36,6 @@ def git_url(tmp_path):
 def test_the_demo_runs_once_installed(source, request, tmp_path):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(tool("uv"), "pip", "install", "-p", venv, request.getfixturevalue(source), cwd=tmp_path)
+    run(uv(), "pip", "install", "-p", venv, request.getfixturevalue(source), cwd=tmp_path)
     output = run(venv / "bin/sublet", "demo", "--simulate", cwd=tmp_path).stdout
     assert "ended to give back borrowed memory" in output

@@ -1,6 +1,7 @@
 """What is shipped: the wheel, the Helm chart and the systemd unit."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,10 @@ def tool(name):
     return shutil.which(name) or pytest.skip(f"needs {name}")
 
 
+def uv():
+    return os.environ.get("UV") or tool("uv")  # `uv run` sets it
+
+
 def run(*command, check=True, **options):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert not check or result.returncode == 0, result.stdout + result.stderr
@@ -38,7 +43,7 @@ def helm(*arguments, values=None, check=True):
 
 
 def build_wheel(folder, *options):
-    run(tool("uv"), "build", "--wheel", f"--out-dir={folder}", *options, ROOT)
+    run(uv(), "build", "--wheel", f"--out-dir={folder}", *options, ROOT)
     [wheel] = folder.glob("*.whl")
     return wheel
 
@@ -80,7 +85,7 @@ class Release(Daemon):
         # The cluster reaches no index, so the dependencies are those that the tests run with.
         wheel = build_wheel(self.folder, "--offline")
         run(sys.executable, "-m", "venv", "--without-pip", self._venv)
-        run(tool("uv"), "pip", "install", "--offline", "--no-deps", "-p", self._venv, wheel)
+        run(uv(), "pip", "install", "--offline", "--no-deps", "-p", self._venv, wheel)
         self._dependencies = sysconfig.get_path("purelib")
         [packages] = self._venv.glob("lib/python*/site-packages")
         (packages / "dependencies.pth").write_text(self._dependencies)
