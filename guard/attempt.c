@@ -23,7 +23,9 @@ static bool is_held(int gpu) {
 static bool leaves_headroom(const struct attempt *attempt, struct usage before) {
     /* Small allocations share pages, and asking the driver would cost more than they do. */
     if (before.total / PAGE == (before.total + attempt->bytes) / PAGE) return true;
-    return gpu_free(attempt->gpu) - attempt->bytes >= tenant.gpu_pages[attempt->gpu]->headroom;
+    const struct gpu_page *page = tenant.gpu_pages[attempt->gpu];
+    int64_t free = attempt->only_if_easy ? page->free : gpu_free(attempt->gpu);
+    return free - attempt->bytes >= page->headroom;
 }
 
 static enum verdict judge(struct attempt *attempt, struct usage before) {
@@ -108,6 +110,7 @@ static bool recount(struct attempt *attempt) {
 }
 
 static bool wait_for_room(struct attempt *attempt, enum verdict verdict) {
+    if (attempt->only_if_easy) return false;
     if (attempt->within_request && attempt->kind != MANAGED) return claim(attempt);
     if (verdict != HELD_FOR_CLAIM) return recount(attempt);
     while (is_held(attempt->gpu) && !past_deadline(attempt)) sleep_ms(2);

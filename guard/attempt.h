@@ -13,6 +13,7 @@ struct attempt {
     int gpu;
     enum kind kind;
     int64_t bytes;
+    bool only_if_easy; /* give up rather than ask the driver or the daemon for room */
     CUresult result;
 
     bool driver_called;

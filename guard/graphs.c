@@ -45,7 +45,7 @@ static struct record footprint(CUgraph graph) {
     }
     free(nodes);
     free(allocations);
-    pools_watch(record.gpu);
+    pools_watch_graphs(record.gpu);
     return record;
 }
 

@@ -8,6 +8,10 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int own_slot = -1;
 static int calls_under_way;
+static struct {
+    uint64_t figure;
+    int64_t peak; /* of what the process has asked for, since that figure came */
+} last_seen[MAX_GPUS];
 
 /* The child of a fork inherits neither the slot's lock nor any GPU memory. */
 static void forget_slot(void) {
@@ -33,8 +37,11 @@ static bool take_slot(void) {
         struct slot *slot = &tenant.ledger->slots[index];
         slot->live = false;
         own_slot = index;
-        for (unsigned gpu = 0; gpu < tenant.terms->gpu_count; gpu++)
-            for (int kind = 0; kind < KIND_COUNT; kind++) own_account((int)gpu)[kind] = 0;
+        for (int gpu = 0; gpu < (int)tenant.terms->gpu_count; gpu++) {
+            for (int kind = 0; kind < KIND_COUNT; kind++) own_account(gpu)[kind] = 0;
+            last_seen[gpu].figure = share_of(gpu)->measured[index];
+            last_seen[gpu].peak = 0;
+        }
         slot->changes = (slot->changes | 1) + 1; /* outdates the last owner's figures */
         uint32_t used = tenant.ledger->slots_used;
         while (used <= (uint32_t)index &&
@@ -46,11 +53,13 @@ static bool take_slot(void) {
     return false;
 }
 
+static int64_t bytes_in(uint64_t figure) { return (int64_t)(uint32_t)figure << 10; }
+
 /* What NVML says that the process holds, or -1 if it has allocated or freed since. */
 static int64_t measured(int gpu, int slot) {
     uint64_t figure = share_of(gpu)->measured[slot];
     uint32_t changes = tenant.ledger->slots[slot].changes;
-    return changes % 2 == 0 && figure >> 32 == changes ? (int64_t)(uint32_t)figure << 10 : -1;
+    return changes % 2 == 0 && figure >> 32 == changes ? bytes_in(figure) : -1;
 }
 
 /* Carries NVML's figure over into the account before a change outdates it. A shortfall is put down
@@ -63,13 +72,26 @@ static void absorb_measurement(int gpu) {
     account[UNSEEN] = min(at_most, max(at_most - account[POOLED], account[UNSEEN]));
 }
 
+/* A process that never pauses gets only outdated figures. What one of them shows beyond the most
+ * that the process can have asked for at the time is unseen all the same. */
+static void absorb_outdated_measurement(int gpu) {
+    _Atomic int64_t *account = own_account(gpu);
+    int64_t asked = account[ALLOCATED] + account[POOLED], peak = max(asked, last_seen[gpu].peak);
+    uint64_t figure = share_of(gpu)->measured[own_slot];
+    bool is_new = figure != last_seen[gpu].figure;
+    if (is_new && bytes_in(figure) - peak > account[UNSEEN]) account[UNSEEN] = bytes_in(figure) - peak;
+    last_seen[gpu].figure = figure;
+    last_seen[gpu].peak = is_new ? asked : peak;
+}
+
 bool ledger_begin(void) {
     pthread_mutex_lock(&lock);
     bool has_slot = own_slot >= 0 || take_slot();
-    if (has_slot && calls_under_way++ == 0) {
-        for (unsigned gpu = 0; gpu < tenant.terms->gpu_count; gpu++) absorb_measurement((int)gpu);
-        tenant.ledger->slots[own_slot].changes++;
+    for (int gpu = 0; has_slot && gpu < (int)tenant.terms->gpu_count; gpu++) {
+        absorb_outdated_measurement(gpu);
+        absorb_measurement(gpu);
     }
+    if (has_slot && calls_under_way++ == 0) tenant.ledger->slots[own_slot].changes++;
     pthread_mutex_unlock(&lock);
     return has_slot;
 }

@@ -9,7 +9,7 @@
 enum { POOL_RESERVED = 5, POOL_USED = 7, GRAPH_RESERVED = 2, CAPTURE_RELAXED = 2 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic bool watched[MAX_GPUS];
+static _Atomic bool watched[MAX_GPUS], has_graphs[MAX_GPUS];
 static struct pool {
     CUpool handle;
     int gpu;
@@ -53,6 +53,11 @@ void pools_watch(int gpu) {
     pthread_mutex_unlock(&lock);
 }
 
+void pools_watch_graphs(int gpu) {
+    pools_watch(gpu);
+    if (gpu >= 0) has_graphs[gpu] = true;
+}
+
 static int known_gpu(CUpool handle) {
     int gpu = NO_GPU;
     pthread_mutex_lock(&lock);
@@ -76,11 +81,11 @@ static int64_t attribute(CUpool pool, int name) {
     return (int64_t)value;
 }
 
-struct pool_state pool_state(CUpool pool) {
+int64_t pool_idle(CUpool pool) {
     int mode = allow_calls_in_capture();
     int64_t held = attribute(pool, POOL_RESERVED), used = attribute(pool, POOL_USED);
     restore_capture_mode(mode);
-    return (struct pool_state){held, max(0, held - used)};
+    return max(0, held - used);
 }
 
 int64_t graph_pool_held(int gpu) {
@@ -93,8 +98,8 @@ static void update(int gpu, bool trim) {
     if (!watched[gpu]) return;
     pthread_mutex_lock(&lock);
     int mode = allow_calls_in_capture();
-    if (trim) cuda()->cuDeviceGraphMemTrim(tenant.devices[gpu]);
-    int64_t held = graph_pool_held(gpu);
+    if (trim && has_graphs[gpu]) cuda()->cuDeviceGraphMemTrim(tenant.devices[gpu]);
+    int64_t held = has_graphs[gpu] ? graph_pool_held(gpu) : 0;
     for (struct pool *pool = pools; pool; pool = pool->next) {
         if (pool->gpu != gpu) continue;
         if (trim) cuda()->cuMemPoolTrimTo(pool->handle, 0);

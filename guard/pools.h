@@ -5,15 +5,12 @@
 
 #define POOL_STEP (32 * MIB) /* pools grow by multiples of this */
 
-struct pool_state {
-    int64_t held, idle;
-};
-
 /* From now on the pools of this GPU are measured. Programs that use none never pay for it. */
 void pools_watch(int gpu);
+void pools_watch_graphs(int gpu);
 
 int gpu_of_pool(CUpool pool);
-struct pool_state pool_state(CUpool pool);
+int64_t pool_idle(CUpool pool);
 int64_t graph_pool_held(int gpu);
 
 /* Brings the ledger up to date; `trim` first hands idle memory back to the driver. */

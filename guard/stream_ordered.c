@@ -5,14 +5,6 @@
 
 #define PER_THREAD_STREAM ((CUstream)2)
 
-/* Idle pool memory that may be handed out without another look. Holes in a pool can make it grow
- * all the same, so this is kept to one step. */
-static _Atomic int64_t credit;
-
-static bool spend_credit(size_t size) {
-    return size <= POOL_STEP && atomic_fetch_sub(&credit, (int64_t)size) >= (int64_t)size;
-}
-
 static CUresult call_driver(CUdeviceptr *address, size_t size, CUpool pool, CUstream stream) {
     return pool ? cuda()->cuMemAllocFromPoolAsync(address, size, pool, stream)
                 : cuda()->cuMemAllocAsync(address, size, stream);
@@ -25,10 +17,10 @@ static CUresult grow(int gpu, uint64_t growth, CUdeviceptr *address, size_t size
     return attempt.result;
 }
 
-/* Counts on the pool's idle memory, and undoes the allocation if that took it past the limit. */
-static CUresult reuse(int gpu, struct pool_state before, CUdeviceptr *address, size_t size,
-                      CUpool pool, CUstream stream) {
-    int64_t growth = round_up(max(0, round_up(size, 1) - before.idle), POOL_STEP);
+/* Counts on the pool's idle memory, and undoes the allocation if holes took it past the limit. */
+static CUresult reuse(int gpu, int64_t idle, CUdeviceptr *address, size_t size, CUpool pool,
+                      CUstream stream) {
+    int64_t growth = round_up(max(0, round_up(size, 1) - idle), POOL_STEP);
     int64_t pooled = ledger_own(gpu, POOLED);
     CUresult result = grow(gpu, growth, address, size, pool, stream);
     if (result != CUDA_SUCCESS || ledger_own(gpu, POOLED) <= pooled + growth ||
@@ -42,28 +34,26 @@ static CUresult reuse(int gpu, struct pool_state before, CUdeviceptr *address, s
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size, CUpool pool, CUstream stream) {
-    if (spend_credit(size)) {
-        CUresult result = call_driver(address, size, pool, stream);
-        if (result != CUDA_OUT_OF_MEMORY) return result;
-    }
-    int capturing = 0;
-    cuda()->cuStreamIsCapturing(stream, &capturing);
-    if (capturing) return call_driver(address, size, pool, stream); /* charged at the launch */
-
     int gpu = pool ? gpu_of_pool(pool) : gpu_of_stream(stream);
     if (gpu < 0) return grow(gpu, size, address, size, pool, stream);
     pools_watch(gpu);
+
+    /* With room for the pool to grow by the whole size, there is nothing to ask it first. */
+    struct attempt quick = {
+        .gpu = gpu, .kind = POOLED, .bytes = round_up(size, POOL_STEP), .only_if_easy = true};
+    while (attempt_next(&quick)) quick.result = call_driver(address, size, pool, stream);
+    if (quick.result != CUDA_OUT_OF_MEMORY) return quick.result;
+
+    int capturing = 0;
+    cuda()->cuStreamIsCapturing(stream, &capturing);
+    if (capturing) return call_driver(address, size, pool, stream); /* charged at the launch */
     CUpool source = pool;
     if (!source) cuda()->cuDeviceGetMemPool(&source, tenant.devices[gpu]);
-    struct pool_state before = pool_state(source);
-    CUresult result = CUDA_OUT_OF_MEMORY;
-    if (before.idle) result = reuse(gpu, before, address, size, pool, stream);
-    if (result == CUDA_OUT_OF_MEMORY) {
-        if (ledger_own(gpu, POOLED) > before.held || before.idle) pools_trim(gpu);
-        result = grow(gpu, size, address, size, pool, stream);
-    }
-    credit = min(POOL_STEP, before.idle - round_up(size, 1));
-    return result;
+    int64_t idle = pool_idle(source);
+    CUresult result = idle ? reuse(gpu, idle, address, size, pool, stream) : CUDA_OUT_OF_MEMORY;
+    if (result != CUDA_OUT_OF_MEMORY) return result;
+    pools_trim(gpu);
+    return grow(gpu, size, address, size, pool, stream);
 }
 
 /* In the per-thread twins, the null stream stands for the calling thread's own. */

@@ -96,6 +96,23 @@ def test_what_the_guard_cannot_see_is_reconciled_from_nvml(either):
     assert worker.plain(GIB) == OK
 
 
+def test_it_is_reconciled_for_a_process_that_never_stops_allocating(either):
+    worker = either.tenant("a", 4 * GIB).holding(0)
+    before = worker.memory_info()["free"]
+    worker.churn(4096, 0)
+    assert worker.grow_stacks(2 * GIB) == OK
+    eventually(lambda: worker.memory_info()["free"] < before - 1.5 * GIB)
+    assert worker.plain(2560 * MIB) == OUT_OF_MEMORY
+
+
+def test_a_pool_reuses_its_idle_memory_at_the_limit(either):
+    worker = either.tenant("a", 4 * GIB).holding(0)
+    assert worker.stream_ordered(3 * GIB) == OK
+    assert worker.evaluate("cuda.cuMemFreeAsync(latest, stream)") == OK
+    assert worker.stream_ordered(3 * GIB) == OK
+    assert worker.stream_ordered(GIB) == OUT_OF_MEMORY
+
+
 def test_an_empty_environment_lifts_no_cap(either):
     worker = either.tenant("a", 4 * GIB, prefix=["env", "-i"]).holding(2 * GIB)
     assert worker.plain(2 * GIB) == OUT_OF_MEMORY

@@ -117,7 +117,8 @@ def free_async(address):
 
 
 def stream_ordered(size, allocate=None):
-    address = c_uint64()
+    global latest
+    address = latest = c_uint64()
     result = (allocate or cuda.cuMemAllocAsync)(byref(address), c_size_t(size), stream)
     return kept(result, lambda: free_async(address))
 
@@ -210,13 +211,13 @@ def in_threads(count, size):
     return len(releases) - before
 
 
-def churn(size):
+def churn(size, pause=0.002):
     """Allocates and frees in the background for good. `churned` counts the results."""
 
     def loop():
         check(cuda.cuCtxSetCurrent(context))
         address = c_uint64()
-        while not threading.Event().wait(0.002):
+        while not threading.Event().wait(pause):
             result = cuda.cuMemAlloc_v2(byref(address), c_size_t(size))
             churned[result] = churned.get(result, 0) + 1
             if result == 0:
