@@ -31,7 +31,7 @@ async def until(condition):
 
 
 class Server:
-    """Each watch plays the next script: a status, or bytes to send and then "cut" or "silence"."""
+    """Each watch plays the next script: a status, or steps (bytes, an Event, "cut", "silence")."""
 
     def __init__(self, kubeconfig):
         self.kubeconfig = kubeconfig
@@ -67,6 +67,8 @@ class Server:
         for step in script:
             if step == "silence":
                 await asyncio.Future()
+            elif isinstance(step, asyncio.Event):
+                await step.wait()
             elif step == "cut":
                 await asyncio.sleep(0.05)
                 request.transport.abort()
@@ -180,6 +182,21 @@ async def test_rotated_credentials_are_read_again_even_if_half_written_at_first(
     assert "second" not in watch.fault
     server.write_kubeconfig()
     server.scripts.put_nowait([line("ADDED", pod("new", 2))])
+    await until(lambda: "new" in watch.pods)
+
+
+async def test_another_requests_401_does_not_deafen_the_watch(server, running):
+    later = asyncio.Event()
+    server.scripts.put_nowait(
+        [line("ADDED", pod("before", 2)), later, line("ADDED", pod("new", 3))]
+    )
+    watch = running(pods.PodWatch)
+    await until(lambda: "before" in watch.pods)
+    server.event_statuses = [401]
+    running(events.Events, False).add(Notice("Reclaimed", "anything", about("victim")))
+    await until(lambda: not server.event_statuses)
+    await asyncio.sleep(0.1)
+    later.set()
     await until(lambda: "new" in watch.pods)
 
 

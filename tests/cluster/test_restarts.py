@@ -76,10 +76,13 @@ def test_a_claim_is_served_though_the_daemon_is_killed_in_mid_reclaim(pods):
     large.holding(10 * GIB)
     small.holding(3 * GIB)
 
-    faults.delay_exits(pods.daemon.simulator, 1.5)
+    faults.delay_exits(pods.daemon.simulator, 600)
     owner.send(f"plain({7 * GIB})")
     assert large.exits()
-    pods.daemon.restart(signal.SIGKILL)
+    pods.daemon.stop(signal.SIGKILL)
+    pods.daemon.start(ready=False)
+    assert not owner.has_answered(0.3)  # the claim is made anew, and the memory is not back yet
+    faults.clear(pods.daemon.simulator)
 
     assert owner.receive() == OK
     churner.check()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,7 @@ class Api:
     def __init__(self, kubeconfig: Path | None) -> None:
         self._kubeconfig = kubeconfig
         self._client: Any = None
+        self._requests: Counter[Any] = Counter()  # in flight, by client
         self._connecting = asyncio.Lock()
 
     async def close(self) -> None:
@@ -79,6 +81,7 @@ class Api:
         content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         connection = await self._connect()
+        self._requests[connection] += 1
         try:
             response = await connection.call_api(
                 path,
@@ -94,18 +97,23 @@ class Api:
                 if response.status >= 300:
                     refusal = await _refusal(response)
                     if refusal.status == 401:
-                        await self._forget(connection)
+                        self._retire(connection)
                     raise refusal
                 yield response
         except _FAILURES as error:
             if isinstance(error, aiohttp.ClientOSError):  # TLS failures too
-                await self._forget(connection)
+                self._retire(connection)
             raise ApiError(str(error) or "no answer in time") from error
+        finally:
+            self._requests -= Counter([connection])
+            # Closed under a watch, a client leaves it waiting in silence until its deadline.
+            if connection is not self._client and connection not in self._requests:
+                await connection.close()
 
-    async def _forget(self, connection: Any) -> None:
+    def _retire(self, connection: Any) -> None:
         """The token, the certificates or the server's address may have been replaced."""
         if connection is self._client:
-            await self.close()
+            self._client = None
 
     async def _connect(self) -> Any:
         try:
