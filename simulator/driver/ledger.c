@@ -79,7 +79,8 @@ uint64_t own_pid_namespace(void) {
 
 static bool is_gone(struct process *process) {
     if (live_pid(process) >= 0) return false;
-    if (!process->gone_at) process->gone_at = now_us() + ledger->faults.exit_delay_us;
+    uint64_t due = now_us() + ledger->faults.exit_delay_us;
+    if (!process->gone_at || due < process->gone_at) process->gone_at = due;
     return now_us() >= process->gone_at;
 }
 
