@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <spawn.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,6 +79,7 @@ static char **add_preload(char *const environment[], const char *theirs, char **
 
 /* Found before any fork: in the child of a threaded program the loader's lock may be stuck. */
 static __typeof__(&execve) real_execve, real_execvpe;
+static __typeof__(&fexecve) real_fexecve;
 static __typeof__(&posix_spawn) real_spawn, real_spawnp;
 
 __attribute__((constructor)) static void prepare_for_exec(void) {
@@ -85,6 +87,7 @@ __attribute__((constructor)) static void prepare_for_exec(void) {
     hands_down_preload = preload && strstr(preload, loader_own_path());
     real_execve = loader_find("execve");
     real_execvpe = loader_find("execvpe");
+    real_fexecve = loader_find("fexecve");
     real_spawn = loader_find("posix_spawn");
     real_spawnp = loader_find("posix_spawnp");
 }
@@ -99,6 +102,11 @@ EXPORT int execvpe(const char *file, char *const arguments[], char *const enviro
     return real_execvpe(file, arguments, GUARDED(environment));
 }
 
+EXPORT int fexecve(int fd, char *const arguments[], char *const environment[]) {
+    if (!real_fexecve) prepare_for_exec();
+    return real_fexecve(fd, arguments, GUARDED(environment));
+}
+
 EXPORT int execv(const char *path, char *const arguments[]) {
     return execve(path, arguments, environ);
 }
@@ -106,6 +114,25 @@ EXPORT int execv(const char *path, char *const arguments[]) {
 EXPORT int execvp(const char *file, char *const arguments[]) {
     return execvpe(file, arguments, environ);
 }
+
+#define EXEC_WITH_LIST(name, exec, environment)                                                    \
+    EXPORT int name(const char *path, const char *first, ...) {                                    \
+        va_list rest;                                                                              \
+        size_t count = 1;                                                                          \
+        va_start(rest, first);                                                                     \
+        while (va_arg(rest, char *)) count++;                                                      \
+        va_end(rest);                                                                              \
+        char *arguments[count + 1];                                                                \
+        arguments[0] = (char *)first;                                                              \
+        va_start(rest, first);                                                                     \
+        for (size_t i = 1; i <= count; i++) arguments[i] = va_arg(rest, char *);                   \
+        int result = exec(path, arguments, environment);                                           \
+        va_end(rest);                                                                              \
+        return result;                                                                             \
+    }
+EXEC_WITH_LIST(execl, execve, environ)
+EXEC_WITH_LIST(execlp, execvpe, environ)
+EXEC_WITH_LIST(execle, execve, va_arg(rest, char **))
 
 EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
                        const posix_spawnattr_t *attributes, char *const arguments[],
@@ -119,4 +146,21 @@ EXPORT int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_act
                         char *const environment[]) {
     if (!real_spawnp) prepare_for_exec();
     return real_spawnp(pid, file, actions, attributes, arguments, GUARDED(environment));
+}
+
+/* libc starts a shell by calls that cannot be hooked, so the variable itself is put back. */
+static void restore_preload(void) {
+    char *const *environment = environ, *const *guarded = GUARDED(environment);
+    size_t count;
+    if (guarded != environment) setenv("LD_PRELOAD", preload_in(guarded, &count), 1);
+}
+
+EXPORT int system(const char *command) {
+    restore_preload();
+    return ORIGINAL(system)(command);
+}
+
+EXPORT FILE *popen(const char *command, const char *mode) {
+    restore_preload();
+    return ORIGINAL(popen)(command, mode);
 }
