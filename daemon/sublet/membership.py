@@ -20,13 +20,15 @@ class Roster:
 
     def __init__(self, tenants: Iterable[Tenant]) -> None:
         self._containers: dict[bytes, str] = {}
-        self._commands: dict[tuple[int, int], str] = {}
+        self._commands: dict[tuple[int, int], str | None] = {}
         self._guards: dict[bytes, str] = {}
         for tenant in tenants:
             if tenant.container:
                 self._containers[tenant.container.id.encode()] = tenant.id
             elif tenant.anchor:
-                self._commands[tenant.anchor.pid, tenant.anchor.started] = tenant.id
+                anchor = tenant.anchor.pid, tenant.anchor.started
+                # A tenant that execs `sublet exec` anchors two, and only the guard tells which.
+                self._commands[anchor] = None if anchor in self._commands else tenant.id
                 self._guards[os.fsencode(tenant.folder / LIBRARY)] = tenant.id
 
     def tenant_of(self, pid: int) -> str | None:
@@ -43,8 +45,8 @@ class Roster:
 
     def _by_ancestry(self, pid: int) -> str | None:
         while self._commands and (stat := procfs.read_stat(pid)):
-            if tenant := self._commands.get((pid, stat.started)):
-                return tenant
+            if (pid, stat.started) in self._commands:
+                return self._commands[pid, stat.started]
             pid = stat.parent
         return None
 
