@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -39,11 +40,10 @@ class ControlDaemon:
         return bool(self.control or self.servers)
 
     async def start(self, seconds: float) -> None:
-        for socket in self._protocol.pipes.rglob("control"):
-            socket.unlink()
         # It exits at the end of its input, so it is given the writing end to hold itself.
         reading, writing = os.pipe()
         try:
+            self._remove_old_sockets()
             with (self._protocol.logs / "output.log").open("wb") as output:
                 self._child = subprocess.Popen(
                     self._protocol.start_command(),
@@ -65,6 +65,12 @@ class ControlDaemon:
             os.close(reading)
             os.close(writing)
         await self._until_listening(seconds)
+
+    def _remove_old_sockets(self) -> None:
+        """Tenants can write here, so anything may have the socket's name."""
+        for path in list(self._protocol.pipes.rglob("control")):
+            shutil.rmtree(path, ignore_errors=True)
+            path.unlink(missing_ok=True)
 
     async def _until_listening(self, seconds: float) -> None:
         for _ in range(round(seconds / 0.01)):

@@ -105,7 +105,8 @@ class Mps:
                 stable = time.monotonic() - failed_at > STABLE_SECONDS
                 backoff = 0.25 if stable else min(2 * backoff, LONGEST_BACKOFF)
                 failed_at = time.monotonic()
-                await nap(self._wake, backoff)
+                self._wake.clear()  # only news from now on may cut the back-off short
+                await nap(self._wake, backoff if self._is_needed() else 0)
 
     def _is_client(self, tenant: Tenant) -> bool:
         return tenant.fraction.mode is Mode.SM_SHARING or tenant.engine is Engine.NATIVE
