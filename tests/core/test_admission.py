@@ -1,0 +1,110 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sublet_statemachine.admission import Share, Standing, admit, place, share_of
+from sublet_statemachine.fraction import Fraction, Mode, RefusedError
+from sublet_statemachine.modes import Hold, State
+from support import GIB, MIB
+from support.ledgers import gpu
+
+
+def standing(index=0, state=State.IDLE, requested=0, holds=(), mig=False):
+    """A GPU of 16Gi, of which the driver keeps 1Gi."""
+    card = gpu(index, capacity=15 * GIB, mig=mig)
+    return {card.uuid: Standing(card, state, requested, frozenset(holds))}
+
+
+def fraction(request, limit=None, devices=("GPU-0",), **terms):
+    return Fraction(request, limit or request, devices=devices, **terms)
+
+
+def portion(size, **terms):
+    return fraction(size, request_is_portion=True, limit_is_portion=True, **terms)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "share"),
+    [
+        (fraction(8 * GIB + 1, 20 * GIB), Share(8 * GIB + 1, 20 * GIB)),
+        (portion(8 * GIB), Share(7680 * MIB, 7680 * MIB)),
+        (portion(16 * GIB), Share(15 * GIB, 15 * GIB)),
+        (portion(1), Share(MIB, MIB)),
+        (fraction(8 * GIB, 9 * GIB, request_is_portion=True), Share(7680 * MIB, 9 * GIB)),
+        (fraction(8 * GIB, 8 * GIB, limit_is_portion=True), Share(8 * GIB, 8 * GIB)),
+    ],
+)
+def test_a_size_is_exact_and_a_portion_is_of_the_capacity(wanted, share):
+    assert admit(wanted, standing()).shares == {"GPU-0": share}
+
+
+@given(st.integers(GIB, 200 * GIB), st.integers(0, GIB // 2), st.integers(1, 100))
+def test_equal_portions_fit_the_capacity_together(total, reserve, count):
+    card = gpu(total=total, capacity=total - reserve)
+    request = share_of(portion(total // count), card).request
+    assert card.capacity - count * (MIB + 2) < count * request <= card.capacity
+
+
+def test_the_second_half_is_admitted_with_no_warning():
+    assert admit(portion(8 * GIB), standing(requested=7680 * MIB)).warnings == ()
+
+
+@pytest.mark.parametrize(("size", "warned"), [(7 * GIB, 0), (7 * GIB + 1, 1), (8 * GIB, 1)])
+def test_requests_between_capacity_and_total_get_a_warning(size, warned):
+    warnings = admit(fraction(size), standing(requested=8 * GIB)).warnings
+    assert ["exceed its capacity" in warning for warning in warnings] == [True] * warned
+
+
+@pytest.mark.parametrize(
+    ("wanted", "node", "cause"),
+    [
+        (fraction(GIB, devices=()), standing(), "no assigned device"),
+        (fraction(GIB, devices=("GPU-9",)), standing(), "unknown GPU 'GPU-9'; this node has GPU-0"),
+        (fraction(GIB, devices=("MIG-1",)), standing(), "is a MIG device"),
+        (fraction(GIB), standing(mig=True), "is in MIG mode"),
+        (fraction(8 * GIB + 1), standing(requested=8 * GIB), "overcommitted"),
+        (fraction(GIB), standing(state=State.SM_SHARING), "mixed modes"),
+        (fraction(GIB, mode=Mode.SM_SHARING), standing(state=State.TIME_SLICING), "mixed modes"),
+        (fraction(GIB), standing(state=State.DRAINING), "last tenant is still leaving"),
+        (fraction(GIB), standing(0, State.DRAINING, holds=[Hold.OPERATOR]), "sublet undrain 0"),
+        (fraction(GIB), standing(0, State.DRAINING, holds=[Hold.GPU_LOST]), "GPU lost"),
+    ],
+)
+def test_a_refusal_names_its_cause(wanted, node, cause):
+    with pytest.raises(RefusedError, match=cause):
+        admit(wanted, node)
+
+
+def test_a_gpu_named_twice_counts_once():
+    wanted = fraction(9 * GIB, devices=("nvidia.com/gpu=GPU-0", "GPU-0"))
+    assert list(admit(wanted, standing()).shares) == ["GPU-0"]
+
+
+def test_several_gpus_admit_all_or_none():
+    wanted = fraction(4 * GIB, devices=("GPU-1", "GPU-0"))
+    assert list(admit(wanted, standing(0) | standing(1)).shares) == ["GPU-1", "GPU-0"]
+    with pytest.raises(RefusedError, match="overcommitted: GPU 0"):
+        admit(wanted, standing(0, requested=13 * GIB) | standing(1))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "chosen"),
+    [
+        ({}, {}, "GPU-0"),
+        ({"requested": 13 * GIB}, {}, "GPU-1"),
+        ({"state": State.SM_SHARING}, {}, "GPU-1"),
+        ({"requested": 12 * GIB}, {}, "GPU-1"),
+        ({"requested": 12 * GIB}, {"state": State.DRAINING}, "GPU-0"),
+    ],
+)
+def test_place_takes_the_first_gpu_that_can_keep_the_guarantee(first, second, chosen):
+    node = standing(0, **first) | standing(1, **second)
+    assert place(fraction(4 * GIB, devices=()), node).devices == (chosen,)
+
+
+def test_place_gives_the_reason_of_each_gpu():
+    node = standing(0, requested=16 * GIB) | standing(1, State.SM_SHARING)
+    with pytest.raises(RefusedError, match=r"overcommitted: GPU 0.*mixed modes: GPU 1"):
+        place(fraction(GIB), node)
+    with pytest.raises(RefusedError, match="no GPU"):
+        place(fraction(GIB), {})
