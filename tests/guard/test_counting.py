@@ -1,0 +1,99 @@
+"""The sum stays right under odd sizes, large numbers, races and the loss of the daemon."""
+
+import random
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import GIB, MIB, OK, OUT_OF_MEMORY, eventually
+from support.programs import DRIVER
+
+CONTENTION = str(Path(__file__).with_name("programs") / "contention.py")
+
+
+def test_a_gpu_that_the_tenant_has_no_share_of_is_refused(simulated):
+    everything = ["env", "NVIDIA_VISIBLE_DEVICES=all", "CUDA_VISIBLE_DEVICES=0,1"]
+    worker = simulated.tenant("a", 4 * GIB, gpu=1, prefix=everything)
+    assert worker.open_context(0) == OUT_OF_MEMORY
+    assert worker.virtual(GIB) == OUT_OF_MEMORY
+    assert "no share of the GPU" in simulated.stderr_of("a")
+    assert worker.holding(3 * GIB, 1).plain(GIB) == OUT_OF_MEMORY
+
+
+@pytest.mark.parametrize("kind", ["plain", "stream_ordered", "pool", "virtual", "graph"])
+def test_each_gpu_has_its_own_cap_whatever_its_number(simulated, kind):
+    worker = simulated.tenant("a", 4 * GIB, None, "--gpu=0", gpu=1)
+    allocate = getattr(worker, kind)
+    for ordinal, size in enumerate([3 * GIB, 2 * GIB]):
+        worker.holding(0, ordinal)
+        assert (allocate(size), allocate(2 * GIB)) == (OK, OUT_OF_MEMORY)
+    assert [simulated.tenants(gpu)["a"]["used_bytes"] // GIB for gpu in (1, 0)] == [3, 2]
+
+
+def test_absurd_sizes_are_refused_and_leave_no_trace(simulated):
+    worker = simulated.tenant("a", 4 * GIB).holding(GIB)
+    before = worker.memory_info()
+    for size in (2**50 + 2 * MIB, 2**62, 2**63, 2**64 - 2 * MIB, 2**64 - 1):
+        for kind in ("plain", "pitched", "managed", "array", "array_3d", "mipmapped", "virtual"):
+            assert getattr(worker, kind)(size) == OUT_OF_MEMORY, (kind, size)
+        assert worker.stream_ordered(size) == worker.pool(size) == OUT_OF_MEMORY
+    invalid_value = 1
+    assert worker.plain(0) == worker.evaluate("cuda.cuMemFree_v2(c_uint64(8))") == invalid_value
+    assert worker.evaluate("cuda.cuMemAlloc_v2(None, c_size_t(MIB))") == invalid_value
+    assert worker.memory_info() == before
+
+
+def test_many_allocations_freed_in_any_order_leave_the_sum_right(daemon):
+    worker = daemon.tenant("a", 4 * GIB).holding(0)
+    worker.load(CONTENTION)
+    daemon.stop()  # or NVML's figures would correct the sum
+    context = worker.nvml_memory_info()[0]["used"]
+    live = worker.allocate_and_free_some(100_000, 70_000)
+    assert worker.nvml_memory_info()[0]["used"] == context + live
+    worker.free_all()
+    assert worker.nvml_memory_info()[0]["used"] == context
+
+
+def test_racing_processes_never_exceed_the_limit_and_killed_ones_stall_nobody(simulated, tmp_path):
+    parent, chance = simulated.tenant("a", 4 * GIB), random.Random(0)
+    parent.load(CONTENTION)
+
+    def racer():
+        child = parent.forked()
+        child.race(2 * GIB, str(tmp_path))
+        return child
+
+    racers = [racer() for _ in range(4)]
+    for _ in range(25):
+        racers.pop(chance.randrange(4)).kill()
+        wins = sum(each.evaluate("wins") for each in racers)
+        eventually(lambda before=wins: sum(each.evaluate("wins") for each in racers) > before)
+        racers.append(racer())
+    for each in racers:
+        each.kill()
+    assert not (tmp_path / "two-at-once").exists()
+    assert parent.holding(0).plain(3840 * MIB) == OK
+
+
+def test_many_processes_start_at_once(simulated, build):
+    program = build("allocate", str(DRIVER))
+    script = f"for i in $(seq 60); do {program} 2 & done; wait"
+    tenant = simulated.execute(
+        "a", 15 * GIB, None, [], ["sh", "-c", script], stdout=subprocess.PIPE
+    )
+    assert tenant.communicate()[0] == b"0 0\n" * 60
+
+
+def test_without_the_daemon_caps_hold_and_a_claim_ends_at_its_deadline(start_daemon):
+    daemon = start_daemon("--claim-timeout=0.5")
+    owner = daemon.tenant("owner", 8 * GIB)
+    borrower = daemon.tenant("borrower", GIB, 12 * GIB).holding(11 * GIB)
+    daemon.stop(signal.SIGKILL)
+    assert borrower.plain(GIB) == OUT_OF_MEMORY
+    assert borrower.sibling().holding(0).plain(GIB) == OUT_OF_MEMORY
+    assert owner.holding(GIB).plain(6 * GIB) == OUT_OF_MEMORY
+    assert "did not free 6144Mi in time" in daemon.stderr_of("owner")
+    borrower.free_all()
+    assert owner.plain(6 * GIB) == OK

@@ -1,0 +1,42 @@
+"""Programs for tenants to run, beyond the worker."""
+
+import platform
+import subprocess
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+GUARD = Path(str(files("sublet.guard") / "libsublet.so"))
+DRIVER = Path(str(files("sublet_simulator") / "libcuda.so.1"))
+
+# The guard hands itself down through every exec but libc's own, which this prefix calls.
+WITHOUT_GUARD = [
+    sys.executable,
+    "-ISc",
+    """
+import ctypes, os, sys
+guard, _, os.environ["LD_PRELOAD"] = os.environ["LD_PRELOAD"].partition(" ")
+os.chdir(os.path.dirname(guard))
+arguments = (ctypes.c_char_p * len(sys.argv))(*map(os.fsencode, sys.argv[1:]))
+ctypes.CDLL("libc.so.6").execvp(arguments[0], arguments)
+""",
+]
+
+
+def compile_c(output, *arguments, libc="gnu.2.17"):
+    compiler = [
+        sys.executable,
+        "-m",
+        "ziglang",
+        "cc",
+        f"--target={platform.machine()}-linux-{libc}",
+    ]
+    flags = ["-D_GNU_SOURCE", "-O1", "-s", f"-I{ROOT / 'guard'}"]
+    subprocess.run([*compiler, *flags, "-o", output, *arguments], check=True)
+    return output
+
+
+def folder_of(worker):
+    """The folder that the worker's tenant shares with the daemon."""
+    return Path(worker.evaluate("os.environ['LD_PRELOAD']").split()[0]).parent
