@@ -11,6 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 ROOT = Path(__file__).parent
 LIBRARIES = {
     "daemon/sublet/guard/libsublet.so": ["guard"],
+    "daemon/sublet/guard/libsublet-spill.so": ["guard", "guard/spill"],
     "simulator/sublet_simulator/libcuda.so.1": ["simulator/driver", "simulator/driver/cuda"],
     "simulator/sublet_simulator/libnvidia-ml.so.1": ["simulator/driver", "simulator/driver/nvml"],
 }
@@ -23,12 +24,11 @@ C_FLAGS = [
 
 def compile_library(output: Path, folders: list[str]) -> None:
     sources = sorted(source for folder in folders for source in (ROOT / folder).glob("*.c"))
-    if not sources:
-        return
+    defines = ["-DSPILL"] if "guard/spill" in folders else []
     # Running processes may have the old file mapped, so it is replaced and never rewritten.
     fresh = output.with_name(f"new-{output.name}")
-    compiler = [sys.executable, "-m", "ziglang", "cc", *C_FLAGS, f"-Wl,-soname,{output.name}"]
-    subprocess.run([*compiler, "-o", fresh, *sources], check=True)
+    compiler = [sys.executable, "-m", "ziglang", "cc", *C_FLAGS, *defines]
+    subprocess.run([*compiler, f"-Wl,-soname,{output.name}", "-o", fresh, *sources], check=True)
     fresh.replace(output)
 
 

@@ -15,11 +15,6 @@ static enum kind charged_kind(const struct attempt *attempt) {
     return attempt->kind == POOLED ? ALLOCATED : attempt->kind;
 }
 
-static bool is_held(int gpu) {
-    int64_t until = tenant.gpu_pages[gpu]->held_until;
-    return until && now_ns() < until;
-}
-
 static bool leaves_headroom(const struct attempt *attempt, struct usage before) {
     /* Small allocations share pages, and asking the driver would cost more than they do. */
     if (before.total / PAGE == (before.total + attempt->bytes) / PAGE) return true;
@@ -35,7 +30,7 @@ static enum verdict judge(struct attempt *attempt, struct usage before) {
     attempt->within_request =
         before.total < request && before.requested + attempt->bytes <= request;
     if (attempt->kind == MANAGED) return GO_AHEAD; /* it takes no GPU memory until touched */
-    if (is_held(attempt->gpu) && !attempt->granted) return HELD_FOR_CLAIM;
+    if (gpu_is_held(attempt->gpu) && !attempt->granted) return HELD_FOR_CLAIM;
     return attempt->within_request || leaves_headroom(attempt, before) ? GO_AHEAD : NO_ROOM;
 }
 
@@ -113,7 +108,7 @@ static bool wait_for_room(struct attempt *attempt, enum verdict verdict) {
     if (attempt->only_if_easy) return false;
     if (attempt->within_request && attempt->kind != MANAGED) return claim(attempt);
     if (verdict != HELD_FOR_CLAIM) return recount(attempt);
-    while (is_held(attempt->gpu) && !past_deadline(attempt)) sleep_ms(2);
+    while (gpu_is_held(attempt->gpu) && !past_deadline(attempt)) sleep_ms(2);
     return !past_deadline(attempt);
 }
 

@@ -4,11 +4,14 @@
 #include "daemon.h"
 #include "ledger.h"
 #include "records.h"
+#include "spill.h"
 
 enum { SM_COUNT = 16, THREADS_PER_SM = 39, MPS_ENABLED = 133 };
 
 static _Atomic int context_counts[MAX_GPUS];
 static CUcontext _Atomic primary_contexts[MAX_GPUS];
+
+int context_count(int gpu) { return context_counts[gpu]; }
 
 static int device_attribute(CUdevice device, int name, int unknown) {
     int value;
@@ -87,6 +90,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 /* A context takes its allocations with it. Called while the ledger is open. */
 static void destroyed(const struct record *context) {
     bool last = --context_counts[context->gpu] == 0;
+    spill_free_all_of((CUcontext)context->key);
     records_lock();
     records_release_owned(context->gpu, last ? 0 : context->key);
     records_unlock();

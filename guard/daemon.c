@@ -34,7 +34,7 @@ void daemon_close(int connection) {
 }
 
 bool daemon_send(int connection, const char *format, ...) {
-    char line[64];
+    char line[128];
     va_list arguments;
     va_start(arguments, format);
     int length = vsnprintf(line, sizeof line, format, arguments);
@@ -46,7 +46,7 @@ bool daemon_receive(int connection, char *line, size_t capacity, int64_t deadlin
     for (size_t length = 0; length < capacity;) {
         int64_t left_ms = (deadline - now_ns()) / 1000000;
         if (left_ms < 0) return false;
-        poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, (int)left_ms + 1);
+        poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, (int)min(left_ms, 3600000) + 1);
         ssize_t received = recv(connection, line + length, capacity - length, 0);
         if (received < 0 && (errno == EAGAIN || errno == EINTR)) continue;
         if (received <= 0) return false;

@@ -2,11 +2,13 @@
  * by linking (the guard is preloaded), by dlsym, or by cuGetProcAddress. */
 #include "driver.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "loader.h"
+#include "spill.h"
 
 struct function {
     const char *name;
@@ -19,7 +21,7 @@ struct library {
     size_t count;
     void *missing;
     void **real; /* in the order of `functions` */
-    _Atomic bool resolved;
+    void *_Atomic handle; /* set once `real` is complete */
 };
 
 static int cuda_missing(void) { return CUDA_NOT_INITIALIZED; }
@@ -32,9 +34,9 @@ static int nvml_missing(void) { return NVML_UNINITIALIZED; }
     static struct prefix real_##prefix;                                                            \
     static struct library prefix##_library = {                                                     \
         soname, prefix##_functions, sizeof real_##prefix / sizeof(void *), prefix##_missing,       \
-        (void **)&real_##prefix, false};                                                           \
+        (void **)&real_##prefix, NULL};                                                            \
     const struct prefix *prefix(void) {                                                            \
-        if (!prefix##_library.resolved) resolve(&prefix##_library);                                \
+        if (!prefix##_library.handle) resolve(&prefix##_library);                                  \
         return &real_##prefix;                                                                     \
     }
 
@@ -49,7 +51,7 @@ static void resolve(struct library *library) {
             __atomic_store_n(&library->real[i], found ? found : library->missing, __ATOMIC_RELEASE);
     }
     if (open_library) ORIGINAL(dlerror)(); /* our failed look-ups are not the program's */
-    if (handle) library->resolved = true;
+    if (handle) library->handle = handle;
 }
 
 LIBRARY(cuda, "libcuda.so.1", CUDA_HOOKS, CUDA_CALLS)
@@ -61,7 +63,17 @@ static void *hook_for(const struct library *library, void *address) {
     for (size_t i = 0; i < library->count; i++)
         if (library->real[i] == address && library->functions[i].hook)
             return library->functions[i].hook;
-    return address;
+    return NULL;
+}
+
+void *cuda_function(const char *name) {
+    cuda();
+    return cuda_library.handle ? ORIGINAL(dlsym)(cuda_library.handle, name) : NULL;
+}
+
+static void *in_place_of(void *cuda_address) {
+    void *hook = hook_for(&cuda_library, cuda_address);
+    return hook ? hook : spill_gated(cuda_address);
 }
 
 static int hook_index(const struct library *library, const char *name) {
@@ -73,27 +85,34 @@ static int hook_index(const struct library *library, const char *name) {
 EXPORT void *dlsym(void *restrict handle, const char *restrict name) {
     struct library *library = strncmp(name, "cu", 2) == 0 ? &cuda_library : &nvml_library;
     int index = handle == RTLD_NEXT ? -1 : hook_index(library, name);
+#ifdef SPILL
+    if (index < 0 && handle != RTLD_NEXT && library == &cuda_library && isupper(name[2])) {
+        void *real = cuda_function(name), *found = ORIGINAL(dlsym)(handle, name);
+        return found && found == real ? spill_gated(found) : found;
+    }
+#endif
     if (index < 0) {
         /* RTLD_NEXT and RTLD_DEFAULT depend on who calls, which only a tail call preserves. */
         __attribute__((musttail)) return ORIGINAL(dlsym)(handle, name);
     }
-    if (!library->resolved) resolve(library);
+    if (!library->handle) resolve(library);
     void *found = ORIGINAL(dlsym)(handle, name);
     /* The guard must not pass for a driver that is not there. This look-up fails, with a reason. */
     if (found == library->functions[index].hook && library->real[index] == library->missing)
         found = ORIGINAL(dlsym)(RTLD_NEXT, name);
-    return found ? hook_for(library, found) : NULL;
+    void *hook = hook_for(library, found);
+    return hook ? hook : found;
 }
 
 CUresult cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
     CUresult result = cuda()->cuGetProcAddress(name, function, version, flags);
-    if (result == CUDA_SUCCESS) *function = hook_for(&cuda_library, *function);
+    if (result == CUDA_SUCCESS) *function = in_place_of(*function);
     return result;
 }
 
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
                              int *status) {
     CUresult result = cuda()->cuGetProcAddress_v2(name, function, version, flags, status);
-    if (result == CUDA_SUCCESS) *function = hook_for(&cuda_library, *function);
+    if (result == CUDA_SUCCESS) *function = in_place_of(*function);
     return result;
 }

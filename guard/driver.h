@@ -19,7 +19,10 @@ enum {
     NVML_SUCCESS = 0,
     NVML_UNINITIALIZED = 1,
     LOCATION_DEVICE = 1,
+    CAPTURE_RELAXED = 2,
 };
+
+#define PER_THREAD_STREAM ((CUstream)2)
 
 /* How the properties of a pool and of a virtual-memory allocation both begin. */
 struct placement {
@@ -56,7 +59,29 @@ struct nvml_memory_v2 {
 /* A call that takes a stream has a twin for programs built with per-thread default streams. */
 #define WITH_PTSZ(X, name, ...) X(name, __VA_ARGS__) X(name##_ptsz, __VA_ARGS__)
 
+#ifdef SPILL
+#define SPILL_HOOKS(X)                                                                             \
+    WITH_PTSZ(X, cuStreamBeginCapture, CUstream, int)                                              \
+    WITH_PTSZ(X, cuStreamBeginCapture_v2, CUstream, int)                                           \
+    WITH_PTSZ(X, cuStreamBeginCaptureToGraph, CUstream, CUgraph, void *, void *, size_t, int)      \
+    WITH_PTSZ(X, cuStreamEndCapture, CUstream, CUgraph *)                                          \
+    X(cuMemGetAddressRange_v2, CUdeviceptr *, size_t *, CUdeviceptr)                               \
+    X(cuIpcGetMemHandle, void *, CUdeviceptr)                                                      \
+    X(cuMemGetHandleForAddressRange, void *, CUdeviceptr, size_t, int, unsigned long long)
+#define SPILL_CALLS(X)                                                                             \
+    X(cuCtxSetCurrent, CUcontext)                                                                  \
+    X(cuCtxSynchronize, void)                                                                      \
+    X(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)         \
+    X(cuMemAddressFree, CUdeviceptr, size_t)                                                       \
+    X(cuMemSetAccess, CUdeviceptr, size_t, const int *, size_t)                                    \
+    X(cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)
+#else
+#define SPILL_HOOKS(X)
+#define SPILL_CALLS(X)
+#endif
+
 #define CUDA_HOOKS(X)                                                                              \
+    SPILL_HOOKS(X)                                                                                 \
     X(cuInit, unsigned)                                                                            \
     X(cuGetProcAddress, const char *, void **, int, uint64_t)                                      \
     X(cuGetProcAddress_v2, const char *, void **, int, uint64_t, int *)                            \
@@ -99,6 +124,7 @@ struct nvml_memory_v2 {
     X(cuGraphExecDestroy, CUgraphExec)
 
 #define CUDA_CALLS(X)                                                                              \
+    SPILL_CALLS(X)                                                                                 \
     X(cuDeviceGetUuid, uint8_t *, CUdevice)                                                        \
     X(cuDeviceGetAttribute, int *, int, CUdevice)                                                  \
     X(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *)                                     \
@@ -145,3 +171,6 @@ struct nvml {
 /* The real functions. One that the driver lacks, or whose library is not loaded, fails. */
 const struct cuda *cuda(void);
 const struct nvml *nvml(void);
+
+/* Any real function of the driver, or NULL. */
+void *cuda_function(const char *name);

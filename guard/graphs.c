@@ -3,6 +3,7 @@
 
 #include "pools.h"
 #include "records.h"
+#include "spill.h"
 
 enum { NODE_ALLOCATION = 10, INSTANTIATE_AND_UPLOAD = 2 };
 
@@ -128,7 +129,10 @@ static CUresult launch(__typeof__(&cuGraphLaunch) real, CUgraphExec executable, 
 
 #define LAUNCHES(name, ...)                                                                        \
     CUresult name(CUgraphExec executable, CUstream stream) {                                       \
-        return launch(cuda()->name, executable, stream);                                           \
+        gate_enter();                                                                              \
+        CUresult result = launch(cuda()->name, executable, stream);                                \
+        gate_leave();                                                                              \
+        return result;                                                                             \
     }
 WITH_PTSZ(LAUNCHES, cuGraphUpload)
 WITH_PTSZ(LAUNCHES, cuGraphLaunch)

@@ -76,10 +76,11 @@ static void absorb_measurement(int gpu) {
  * that the process can have asked for at the time is unseen all the same. */
 static void absorb_outdated_measurement(int gpu) {
     _Atomic int64_t *account = own_account(gpu);
-    int64_t asked = account[ALLOCATED] + account[POOLED], peak = max(asked, last_seen[gpu].peak);
+    int64_t asked = account[ALLOCATED] + account[POOLED] + account[SPILLED];
+    int64_t peak = max(asked, last_seen[gpu].peak);
     uint64_t figure = share_of(gpu)->measured[own_slot];
     bool is_new = figure != last_seen[gpu].figure;
-    if (is_new && bytes_in(figure) - peak > account[UNSEEN]) account[UNSEEN] = bytes_in(figure) - peak;
+    if (is_new) account[UNSEEN] = max(account[UNSEEN], bytes_in(figure) - peak);
     last_seen[gpu].figure = figure;
     last_seen[gpu].peak = is_new ? asked : peak;
 }
@@ -108,10 +109,10 @@ struct usage ledger_usage(int gpu) {
         if (!tenant.ledger->slots[slot].live) continue;
         const _Atomic int64_t *account = tenant.ledger->accounts[gpu][slot].bytes;
         int64_t held = measured(gpu, slot), allocated = account[ALLOCATED];
-        int64_t pooled = account[POOLED], managed = account[MANAGED];
+        int64_t pooled = account[POOLED], elsewhere = account[MANAGED] + account[SPILLED];
         held = held < 0 ? allocated + pooled + account[UNSEEN] : max(held, allocated);
-        usage.total += held + managed;
-        usage.requested += min(held, allocated + pooled) + managed;
+        usage.total += held + elsewhere;
+        usage.requested += min(held, allocated + pooled) + elsewhere;
     }
     return usage;
 }
@@ -132,6 +133,8 @@ void ledger_release(int gpu, enum kind kind, int64_t bytes) {
     if (atomic_fetch_sub(&own_account(gpu)[kind], bytes) < bytes && kind == UNSEEN)
         own_account(gpu)[kind] = 0; /* NVML found a context smaller than its estimate */
 }
+
+void ledger_add(int gpu, enum kind kind, int64_t bytes) { own_account(gpu)[kind] += bytes; }
 
 void ledger_set(int gpu, enum kind kind, int64_t bytes) { own_account(gpu)[kind] = bytes; }
 

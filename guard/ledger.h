@@ -16,6 +16,7 @@ void ledger_end(void);
 /* Between those two: adds to this process's account if the tenant stays within its limit. */
 bool ledger_charge(int gpu, enum kind kind, int64_t bytes, struct usage *before);
 void ledger_release(int gpu, enum kind kind, int64_t bytes);
+void ledger_add(int gpu, enum kind kind, int64_t bytes);
 void ledger_set(int gpu, enum kind kind, int64_t bytes);
 
 int64_t ledger_own(int gpu, enum kind kind);

@@ -41,6 +41,9 @@ enum kind {
     MANAGED,   /* the same, but NVML leaves it out */
     POOLED,    /* what pools held when last asked; the driver may have shrunk them since */
     UNSEEN,    /* contexts, code and whatever else only NVML knows */
+    SPILLED,   /* ALLOCATED once, and in host memory for now */
+    SPILLABLE, /* no charge: the part of ALLOCATED that can move */
+    SPARE,     /* no charge: host memory made ready for that */
     KIND_COUNT
 };
 

@@ -1,5 +1,6 @@
 /* Plain, pitched and managed allocations, and arrays. */
 #include "records.h"
+#include "spill.h"
 
 enum { PITCH = 512, ARRAY_SPARSE = 0x40, ARRAY_DEFERRED_MAPPING = 0x80 };
 
@@ -10,7 +11,7 @@ static struct attempt attempt_here(enum kind kind, uint64_t size) {
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     struct attempt attempt = attempt_here(ALLOCATED, size);
-    while (attempt_next(&attempt)) attempt.result = cuda()->cuMemAlloc_v2(address, size);
+    while (attempt_next(&attempt)) attempt.result = spill_allocate(attempt.gpu, address, size);
     return records_keep(&attempt, ADDRESSES, address, current_context());
 }
 
@@ -30,7 +31,9 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
     struct record record = records_begin_free(ADDRESSES, address);
-    return records_end_free(record, cuda()->cuMemFree_v2(address));
+    CUresult result;
+    if (!spill_free(address, &result)) result = cuda()->cuMemFree_v2(address);
+    return records_end_free(record, result);
 }
 
 /* Compressed and video formats count as a byte a texel; NVML's figure adds what is missing. */

@@ -6,7 +6,7 @@
 #include "ledger.h"
 #include "loader.h"
 
-enum { POOL_RESERVED = 5, POOL_USED = 7, GRAPH_RESERVED = 2, CAPTURE_RELAXED = 2 };
+enum { POOL_RESERVED = 5, POOL_USED = 7, GRAPH_RESERVED = 2 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool watched[MAX_GPUS], has_graphs[MAX_GPUS];

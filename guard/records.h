@@ -4,7 +4,7 @@
 #include "attempt.h"
 
 /* Addresses and handles of different kinds may be the same number. */
-enum space { ADDRESSES = 1, ARRAYS, HANDLES, MAPPINGS, CONTEXTS, GRAPHS };
+enum space { ADDRESSES = 1, ARRAYS, HANDLES, MAPPINGS, CONTEXTS, GRAPHS, REGIONS };
 
 struct record {
     uint64_t key;
@@ -13,7 +13,7 @@ struct record {
     int16_t gpu;
     uint32_t references; /* to a handle; for a graph, whether it has run */
     int64_t bytes;
-    uint64_t owner; /* the context it dies with; for a mapping, its handle */
+    uint64_t owner; /* the context it dies with; a mapping's handle; a region's chunks */
 };
 
 void records_lock(void);
@@ -36,3 +36,4 @@ struct record records_begin_free(enum space space, uint64_t key);
 CUresult records_end_free(struct record record, CUresult result);
 
 uint64_t current_context(void);
+int context_count(int gpu);

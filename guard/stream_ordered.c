@@ -2,8 +2,7 @@
 #include "ledger.h"
 #include "pools.h"
 #include "records.h"
-
-#define PER_THREAD_STREAM ((CUstream)2)
+#include "spill.h"
 
 static CUresult call_driver(CUdeviceptr *address, size_t size, CUpool pool, CUstream stream) {
     return pool ? cuda()->cuMemAllocFromPoolAsync(address, size, pool, stream)
@@ -80,7 +79,10 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUpool 
 /* This call frees plain allocations too. */
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     struct record record = records_begin_free(ADDRESSES, address);
-    return records_end_free(record, cuda()->cuMemFreeAsync(address, stream));
+    CUresult result;
+    if (!record.space || !spill_free(address, &result))
+        result = cuda()->cuMemFreeAsync(address, stream);
+    return records_end_free(record, result);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {

@@ -39,6 +39,11 @@ __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 int64_t now_ns(void);
 void sleep_ms(int milliseconds);
 
+static inline bool gpu_is_held(int gpu) {
+    int64_t until = tenant.gpu_pages[gpu]->held_until;
+    return until && now_ns() < until;
+}
+
 static inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 

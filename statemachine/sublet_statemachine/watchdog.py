@@ -18,6 +18,9 @@ class Account:
 
     allocated: int
     in_call: bool
+    spilled: int = 0
+    spillable: int = 0
+    spare: int = 0  # host memory made ready for a spill
 
 
 def overstep(holding: Holding, accounts: Mapping[int, Account], over_for: float) -> list[Process]:

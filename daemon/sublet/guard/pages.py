@@ -18,11 +18,11 @@ from sublet_statemachine.watchdog import Account
 PAGES_VERSION = 1
 MAX_SLOTS = 1024
 # Renewed at each look, so that a hold lapses by itself if the daemon dies.
-HOLD_NS = 2_000_000_000
+HOLD_SECONDS = 2
 
 _LEDGER_HEADER = struct.Struct("II")
 _SLOT = struct.Struct("II")
-_ACCOUNT = struct.Struct("4q")
+_ACCOUNT = struct.Struct("7q")
 _ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
 _FLOCK = struct.Struct("hhqqi4x")
 
@@ -83,6 +83,7 @@ class GpuPage:
         self._page = _Gpu.from_buffer(_map(path, ctypes.sizeof(_Gpu)))
         self._page.version = PAGES_VERSION
         self._page.headroom = headroom
+        self.reserved_until = 0.0  # a hold that must outlast the daemon, for a restore's sake
 
     def publish(self, ledger: Ledger) -> None:
         self._page.free = ledger.free
@@ -93,7 +94,8 @@ class GpuPage:
         self._page.measured_at = time.monotonic_ns()
 
     def hold(self, held: bool) -> None:
-        self._page.held_until = time.monotonic_ns() + HOLD_NS if held else 0
+        lapses = time.monotonic() + HOLD_SECONDS if held else 0
+        self._page.held_until = round(max(lapses, self.reserved_until) * 1e9)
 
 
 class TenantPages:
@@ -139,9 +141,10 @@ class TenantPages:
         for pid, slot in self._owners().items():
             offset = _ACCOUNTS_OFFSET + (self.gpus.index(uuid) * MAX_SLOTS + slot) * _ACCOUNT.size
             raw = os.pread(self._ledger.fileno(), _ACCOUNT.size, offset)
-            allocated, _, pooled, _ = _ACCOUNT.unpack(raw.ljust(_ACCOUNT.size, b"\0"))
+            figures = (max(0, each) for each in _ACCOUNT.unpack(raw.ljust(_ACCOUNT.size, b"\0")))
+            allocated, _, pooled, _, *spill = figures
             in_call = slot < len(slots) and slots[slot][0] % 2 == 1
-            accounts[pid] = Account(allocated + pooled, in_call)
+            accounts[pid] = Account(allocated + pooled, in_call, *spill)
         return accounts
 
     def _owners(self) -> dict[int, int]:

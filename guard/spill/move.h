@@ -1,0 +1,11 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Each returns NULL, or why it stopped short. What it has moved by then stays moved. */
+const char *move_out(int64_t at_least, int64_t deadline);
+const char *move_back(int64_t at_most, int64_t deadline);
+
+/* Keeps host memory ready for that much, and no more. Making it is most of the cost of a spill. */
+const char *prepare(int64_t bytes, int64_t deadline);
