@@ -1,5 +1,9 @@
 """One GPU as the daemon follows it."""
 
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sublet.guard.pages import GpuPage
@@ -22,6 +26,8 @@ class Card:
     ledger: Ledger | None = None  # from the last look; None while the GPU is lost
     residue: bool = False  # former tenants may still hold memory
     outdated: bool = True  # the tenants or their terms have changed since that look
+    claimed_at: float = 0  # when a claim last had to wait
+    restoring: int = 0  # kept for suspended processes on their way back
 
     @property
     def attributes(self) -> Attributes:
@@ -44,6 +50,24 @@ class Card:
         if held != (hold in self.holds):
             self.holds ^= {hold}
             self.follow()
+
+    @contextmanager
+    def reserving(self, size: int, seconds: float) -> Iterator[None]:
+        """Holds every tenant off. If the daemon stops meanwhile, that lasts for those seconds."""
+        self.restoring += size
+        self.page.reserved_until = max(self.page.reserved_until, time.monotonic() + seconds)
+        self.page.hold(True)
+        stopping = False
+        try:
+            yield
+        except asyncio.CancelledError:
+            stopping = True
+            raise
+        finally:
+            self.restoring -= size
+            if not self.restoring and not stopping:
+                self.page.reserved_until = 0
+                self.page.hold(False)  # the next look renews it for any claim that waits
 
     def follow(self) -> None:
         for change in self.mode.follow(self.tenants_mode, self.residue, self.holds):

@@ -6,15 +6,12 @@ import time
 from dataclasses import dataclass, field, replace
 
 from sublet.card import Card
-from sublet.ending import Ender
 from sublet.node import Node
 from sublet.reclaim_story import ReclaimStory
-from sublet.survey import Survey
-from sublet.tasks import spawn
+from sublet.taking import Taker
 from sublet.tenant import Tenant
 from sublet_statemachine import claims
 from sublet_statemachine.claims import Claim, Deny, Reclaim, Retry
-from sublet_statemachine.victims import Victim
 
 RETRY = "retry"
 # The guard gives up at the claim timeout; it should hear the reason before that.
@@ -31,10 +28,9 @@ class OpenClaim:
 
 
 class Claims:
-    def __init__(self, node: Node, survey: Survey, ender: Ender) -> None:
+    def __init__(self, node: Node, taker: Taker) -> None:
         self._node = node
-        self._survey = survey
-        self._ender = ender
+        self._taker = taker
         self._ids = itertools.count()
         self._open: dict[int, OpenClaim] = {}
 
@@ -61,6 +57,9 @@ class Claims:
         else:
             entry.story.abandoned()
 
+    def are_open(self, card: Card) -> bool:
+        return any(entry.card is card for entry in self._open.values())
+
     def snapshot(self) -> dict[Card, list[Claim]]:
         """Taken before a look, so that no claim is judged on figures older than itself."""
         by_card: dict[Card, list[Claim]] = {}
@@ -75,7 +74,8 @@ class Claims:
             for claim in snapshot
             if claim.retrying or (claim.id in self._open and claim.tenant in card.tenants)
         ]
-        for decision in claims.decide(card.ledger if looked else None, current, time.monotonic()):
+        ledger, now = card.ledger if looked else None, time.monotonic()
+        for decision in claims.decide(ledger, current, now, card.restoring):
             entry = self._open[decision.claim.id]
             match decision:
                 case Retry():
@@ -86,7 +86,7 @@ class Claims:
                     self._reclaim(entry, decision)
         for claim in current:
             if (waiting := self._open.get(claim.id)) and not waiting.claim.retrying:
-                waiting.has_waited = True
+                waiting.has_waited, card.claimed_at = True, now
                 waiting.story.waiting()
         self._update_hold(card)
 
@@ -105,24 +105,12 @@ class Claims:
 
     def _reclaim(self, entry: OpenClaim, reclaim: Reclaim) -> None:
         entry.story.chose(reclaim.choice, reclaim.shortfall)
-        victims = [(entry.card.tenants[v.holding.tenant], v) for v in reclaim.choice.victims]
         if self._node.orders.harmless:
-            for tenant, victim in victims:
-                entry.story.spared(tenant, victim)
+            for victim in reclaim.choice.victims:
+                entry.story.spared(entry.card.tenants[victim.holding.tenant], victim)
             reason = "sublet is paused or only observing, so nobody was harmed"
             self._deny(entry, Deny(entry.claim, reason, breaks_guarantee=True))
             return
         entry.card.page.hold(True)
-        for tenant, victim in victims:
-            self._terminate(entry, tenant, victim)
-
-    def _terminate(self, entry: OpenClaim, tenant: Tenant, victim: Victim) -> None:
-        members = self._survey.members_with(entry.card, victim.processes)
-        self._ender.doom(members)
-        step = entry.story.ending(tenant, victim)
-
-        async def end() -> None:
-            fault = await self._ender.end(tenant, members, entry.story.why_ended(victim))
-            entry.story.ended(tenant, victim, step, fault)
-
-        spawn(end())
+        for victim in reclaim.choice.victims:
+            self._taker.take(entry.story, entry.card, victim, entry.claim.deadline)

@@ -77,7 +77,7 @@ class Control:
 
     async def _catch_up(self) -> None:
         await self._daemon.lifetimes.settle()
-        await self._daemon.enforcer.fresh_look(list(self._node.cards.values()), LOOK_SECONDS)
+        await self._daemon.survey.fresh_look(list(self._node.cards.values()), LOOK_SECONDS)
 
     async def _exec(self, request: Json, peer: Peer) -> Json:
         subject = Subject(request["name"])
@@ -106,7 +106,7 @@ class Control:
             emptying = [card for card in self._node.cards.values() if card.is_emptying]
             if self._node.driver and not emptying:
                 return
-            await self._daemon.enforcer.fresh_look(emptying, LOOK_SECONDS)
+            await self._daemon.survey.fresh_look(emptying, LOOK_SECONDS)
             await asyncio.sleep(0.002)
 
     def _fraction(self, request: Json) -> Fraction:
@@ -117,7 +117,7 @@ class Control:
             request=int(request["request"]),
             limit=int(request["limit"]),
             mode=Mode(request["mode"]),
-            on_reclaim=OnReclaim(request["on_reclaim"]),
+            on_reclaim=OnReclaim(request["on_reclaim"] or settings.contract.on_reclaim),
             sm_limit=request["sm_limit"],
         )
         if fraction.mode is Mode.SM_SHARING and not settings.contract.sm_sharing:
@@ -138,7 +138,7 @@ class Control:
 
     def _pause(self, paused: bool) -> Json:
         self._node.orders.pause(paused)
-        notice = Notice("Resumed", "reclaim and the watchdog act again", warning=False)
+        notice = Notice("Unpaused", "reclaim and the watchdog act again", warning=False)
         if paused:
             notice = Notice("Paused", "decisions are reported, and no process is ended")
         self._node.reporter.notice(notice)

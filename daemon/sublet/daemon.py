@@ -25,11 +25,14 @@ from sublet.node import Node
 from sublet.nri.containers import Containers
 from sublet.nri.plugin import Plugin
 from sublet.nvml import Nvml
+from sublet.parking.resuming import Resumer
+from sublet.parking.returning import Returner
 from sublet.reports import Reporter
 from sublet.self_test import SelfTest
 from sublet.settings import Settings
 from sublet.state_dir import StartError, StateDir
 from sublet.survey import Survey
+from sublet.taking import Taker
 from sublet.telemetry.service import Telemetry
 from sublet.watchdog import Watchdog
 
@@ -54,9 +57,14 @@ class Daemon:
         self.mps = Mps(node)
         self.self_test = SelfTest(node)
         ender = Ender(self.mps)
-        claims = Claims(node, self.survey, ender)
+        taker = Taker(node, self.survey, ender)
+        self.host_budget = taker.budget
+        claims = Claims(node, taker)
+        self.returner = Returner(
+            node, self.survey, claims, taker, Resumer(node, self.survey, claims, ender)
+        )
         self.enforcer = Enforcer(node, self.survey, claims, Watchdog(node, self.survey, ender))
-        GuardSockets(node, self.enforcer, claims, self.mps)
+        GuardSockets(node, self.survey, claims, self.mps, taker.spilling)
         containers = Containers(node, self.lifetimes, DriverLimits(node, self.nvml))
         socket = settings.nri_socket
         self.plugin = Plugin(socket, containers, settings.required_plugin) if socket else None
@@ -118,6 +126,7 @@ class Daemon:
     def _loops(self) -> Iterator[Coroutine[Any, Any, None]]:
         yield self.enforcer.run()
         yield self.mps.run()
+        yield self.returner.run()
         yield self.self_test.run()
         yield self.history.backlog.run()
         yield from self.telemetry.loops()

@@ -1,6 +1,5 @@
 """The loop: look at the node, then act on what was seen. Events only make it look sooner."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
@@ -22,23 +21,12 @@ class Enforcer:
         self._survey = survey
         self._claims = claims
         self._watchdog = watchdog
-        self._next_look = asyncio.Event()
         self.looked_at = time.monotonic()
         self.on_ledger: list[Callable[[Card], None]] = []  # a card's processes were listed anew
-
-    async def fresh_look(self, cards: list[Card], seconds: float) -> None:
-        """Returns after a look that began later than this call, or when the time is over."""
-        for card in cards:
-            card.outdated = True
-        self._node.wake.set()
-        waiter = asyncio.ensure_future(self._next_look.wait())
-        await asyncio.wait([waiter], timeout=seconds)
-        waiter.cancel()
 
     async def run(self) -> None:
         suspects: list[Card] = []
         while True:
-            this_look, self._next_look = self._next_look, asyncio.Event()
             claims = self._claims.snapshot()
             listed = await self._survey.look(careful=[*claims, *suspects])
             for card in listed:
@@ -52,7 +40,6 @@ class Enforcer:
                 for listener in self.on_ledger:
                     listener(card)
             self.looked_at = time.monotonic()
-            this_look.set()
             if not suspects:
                 hurried = claims and not self._survey.fault
                 await nap(self._node.wake, CLAIM_SECONDS if hurried else REST_SECONDS)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from sublet.card import Card
 from sublet.driver_files import DriverFiles
-from sublet.guard.folder import furnish, install_library
+from sublet.guard.folder import furnish, install_libraries
 from sublet.guard.pages import Flags, GpuPage, TenantPages
 from sublet.injection import Injection, injection_for
 from sublet.nvml import Driver
@@ -20,7 +20,7 @@ from sublet.state_dir import read_record, write_record
 from sublet.tenant import Subject, Tenant
 from sublet_statemachine import admission
 from sublet_statemachine.admission import Share, Standing
-from sublet_statemachine.fraction import Fraction, Mode, RefusedError
+from sublet_statemachine.fraction import Fraction, Mode, OnReclaim, RefusedError
 from sublet_statemachine.modes import Hold
 from sublet_statemachine.sizes import format_size
 
@@ -33,7 +33,7 @@ class Node:
         self.files = files
         self.reporter = reporter
         self.orders = Orders(settings)
-        self.library = install_library(settings.state.libraries)
+        self.library, self._spill_library = install_libraries(settings.state.libraries)
         self.driver: Driver | None = None
         self.driver_known = asyncio.Event()
         self.cards: dict[str, Card] = {}
@@ -42,6 +42,7 @@ class Node:
         self.wake = asyncio.Event()  # asks for a fresh look
         self.on_arrival: list[Callable[[Tenant], None]] = []
         self.on_change: list[Callable[[Tenant], None]] = []  # of its limit
+        self.on_deletion: list[Callable[[Tenant], None]] = []  # of its Pod
         self.on_departure: list[Callable[[Tenant], None]] = []
 
     def restore(self) -> None:
@@ -93,7 +94,10 @@ class Node:
             folder.mkdir()
             given = self.injection(tenant)
             pages = [card.page.path for card in self.cards_of(tenant)]
-            furnish(folder, self.library, pages, given.preloads, given.environment)
+            library = (
+                self._spill_library if fraction.on_reclaim is OnReclaim.SPILL else self.library
+            )
+            furnish(folder, library, pages, given.preloads, given.environment)
             self.save(tenant)
             self._enter(tenant)
         except OSError as error:
@@ -141,7 +145,7 @@ class Node:
 
     def save(self, tenant: Tenant) -> None:
         write_record(tenant.folder.with_suffix(".json"), tenant.to_record())
-        self._outdate(tenant)
+        self.outdate(tenant)
 
     def release(self, tenant: Tenant) -> None:
         if self.tenants.pop(tenant.id, None):
@@ -152,7 +156,7 @@ class Node:
                 del card.tenants[tenant.id]
                 card.residue = True
                 card.follow()
-            self._outdate(tenant)
+            self.outdate(tenant)
             log.info("left", extra={"fields": {"tenant": tenant.name}})
         self._erase(tenant.id)
 
@@ -174,7 +178,7 @@ class Node:
             limit = min(share.limit, card.gpu.capacity)  # no GPU should seem larger than it is
             self.pages[tenant.id].set_share(card.gpu.uuid, share.request, limit)
 
-    def _outdate(self, tenant: Tenant) -> None:
+    def outdate(self, tenant: Tenant) -> None:
         for card in self.cards_of(tenant):
             card.outdated = True
         self.wake.set()

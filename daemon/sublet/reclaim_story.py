@@ -6,9 +6,26 @@ from sublet.card import Card
 from sublet.reports import Kind, Notice, Reporter, Step, Story
 from sublet.tenant import Tenant
 from sublet_statemachine.claims import Deny
+from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.ledger import Holding
 from sublet_statemachine.sizes import format_size
 from sublet_statemachine.victims import Choice, Victim
+
+_DEEDS = {
+    OnReclaim.TERMINATE: "ended process {pids} of {name}, which held {size}",
+    OnReclaim.SUSPEND: "suspended process {pids} of {name}, which held {size}",
+    OnReclaim.SPILL: "moved {size} of {name} to host memory",
+}
+_FATES = {
+    OnReclaim.TERMINATE: "ended to give back borrowed memory",
+    OnReclaim.SUSPEND: "suspended until the GPU has room again",
+    OnReclaim.SPILL: "slowed down, with {size} in host memory until the GPU has room again",
+}
+_REASONS = {
+    OnReclaim.TERMINATE: "Reclaimed",
+    OnReclaim.SUSPEND: "Suspended",
+    OnReclaim.SPILL: "Spilled",
+}
 
 
 class ReclaimStory:
@@ -17,7 +34,6 @@ class ReclaimStory:
         self._card = card
         self._claimant = claimant
         self._size = format_size(size)
-        self._victims: list[str] = []
         self._open_step: Step | None = None
         self.story = Story(Kind.RECLAIM, claimant.subject, card.attributes | {"bytes": size})
         request = format_size(claimant.shares[card.gpu.uuid].request)
@@ -26,6 +42,10 @@ class ReclaimStory:
             f"{claimant.name} asked for {self._size} within its request of {request}, and had to "
             f"wait for room on {card.gpu}",
         )
+
+    @property
+    def is_over(self) -> bool:
+        return self.story.end is not None
 
     def chose(self, choice: Choice, shortfall: int | None) -> None:
         text = "all borrowers together would not have been enough"
@@ -36,37 +56,52 @@ class ReclaimStory:
         step.notes += [f"chose {_describe(victim.holding)}" for victim in choice.victims]
         step.notes += [f"spared {_describe(each)}: {why}" for each, why in choice.passed_over]
 
-    def why_ended(self, victim: Victim) -> str:
+    def why(self, action: OnReclaim, victim: Victim) -> str:
         holding = victim.holding
         return (
-            f"ended to give back borrowed memory: {holding.name} held {format_size(holding.kept)} "
-            f"of {self._card.gpu} on a request of {format_size(holding.request)}, and "
-            f"{self._claimant.name} needed {self._size} of its own request. Raise the request to "
-            f"keep that much. Details: sublet explain {self.story.id}"
+            f"{_FATES[action].format(size=format_size(victim.frees))}: {holding.name} held "
+            f"{format_size(holding.kept)} of {self._card.gpu} on a request of "
+            f"{format_size(holding.request)}, and {self._claimant.name} needed {self._size} of its "
+            f"own request. Raise the request to keep that much. "
+            f"Details: sublet explain {self.story.id}"
         )
 
-    def ending(self, tenant: Tenant, victim: Victim) -> Step:
-        pids = ", ".join(str(process.pid) for process in victim.processes)
-        text = f"ended process {pids} of {tenant.name}, which held {format_size(victim.frees)}"
-        step = self.story.step("terminate", text, tenant.subject)
-        step.attributes |= {"action": "terminate", "bytes": victim.frees}
-        self._victims.append(tenant.name)
+    def has_tried(self, action: OnReclaim, tenant: Tenant) -> bool:
+        return any(s.name == action and s.subject == tenant.subject for s in self.story.steps)
+
+    def begin(self, action: OnReclaim, tenant: Tenant, victim: Victim) -> Step:
+        text = _DEEDS[action].format(
+            name=tenant.name,
+            size=format_size(victim.frees),
+            pids=", ".join(str(process.pid) for process in victim.processes),
+        )
+        step = self.story.step(action.value, text, tenant.subject)
+        step.attributes |= {"action": action.value, "bytes": victim.frees}
         return step
 
-    def ended(self, tenant: Tenant, victim: Victim, step: Step, fault: str | None) -> None:
+    def done(self, tenant: Tenant, victim: Victim, step: Step) -> None:
+        action = OnReclaim(step.name)
+        self._ended(tenant, step, _REASONS[action], self.why(action, victim))
+
+    def failed(self, tenant: Tenant, step: Step, why: str) -> None:
+        step.text, step.attributes["action"] = (
+            f"could not {step.name} {tenant.name}: {why}",
+            "failed",
+        )
+        is_last = step.name == OnReclaim.TERMINATE
+        self._ended(tenant, step, "ReclaimFailed" if is_last else "FellBack", step.text)
+
+    def _ended(self, tenant: Tenant, step: Step, reason: str, text: str) -> None:
         step.end = time.time()
-        if fault:
-            step.text = f"could not end {tenant.name}: {fault}"
-            step.attributes["action"] = "failed"
-            self._victims.remove(tenant.name)
-        text = step.text if fault else self.why_ended(victim)
-        reason = "ReclaimFailed" if fault else "Reclaimed"
         self._reporter.notice(Notice(reason, text, tenant.subject, self.story.id))
-        if self.story.end is None:
+        if not self.is_over:
             self._reporter.progress(self.story)
 
     def spared(self, tenant: Tenant, victim: Victim) -> None:
-        text = f"would have been {self.why_ended(victim)}"
+        action = tenant.fraction.on_reclaim
+        if action is OnReclaim.SPILL and not victim.spill:
+            action = OnReclaim.SUSPEND
+        text = f"would have been {self.why(action, victim)}"
         self.story.step("observe", f"left {tenant.name} alone, being paused", tenant.subject)
         self._reporter.notice(Notice("WouldReclaim", text, tenant.subject, self.story.id))
 
@@ -81,8 +116,9 @@ class ReclaimStory:
         self._close_step()
         waited = f"{(time.time() - self.story.start) * 1000:.0f} ms"
         text = f"{self._claimant.name} got {self._size} of {self._card.gpu} after {waited}"
-        if self._victims:
-            text += f", taken back from {', '.join(self._victims)}"
+        deeds = (s for s in self.story.steps if s.attributes.get("action", "failed") != "failed")
+        if victims := dict.fromkeys(step.subject.name for step in deeds if step.subject):
+            text += f", taken back from {', '.join(victims)}"
             notice = Notice("ClaimServed", text, self.story.subject, self.story.id, warning=False)
             self._reporter.notice(notice)
         self._reporter.finish(self.story, "served", text)

@@ -27,6 +27,7 @@ class Notice:
 
 class Kind(StrEnum):
     RECLAIM = "reclaim"
+    RETURN = "return"
     WATCHDOG = "watchdog"
     ADMISSION = "admission"
     MODE_CHANGE = "mode change"

@@ -28,6 +28,9 @@ class Member:
     tenant: str | None
     leaving_since: float | None = None
 
+    def leaves_within(self, seconds: float) -> None:
+        self.leaving_since = time.monotonic() + seconds
+
     def life(self, now: float) -> Life:
         if self.leaving_since is None:
             return Life.RUNNING

@@ -27,6 +27,9 @@ class Settings:
     inject_cdi_device: bool
     required_plugin: bool
     claim_timeout: float
+    host_budget: int | None
+    return_delay: float
+    suspend_timeout: float
     mps_timeout: float
     detach_mps: bool
     observe_only: bool

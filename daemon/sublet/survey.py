@@ -1,5 +1,6 @@
 """A fresh look at the node: turns NVML's figures into ledgers, and passes them on to the guards."""
 
+import asyncio
 import logging
 import time
 from collections import defaultdict
@@ -14,8 +15,10 @@ from sublet.sampler import Depth, Member, Reading, Sampler
 from sublet.settings import Engine
 from sublet.state_dir import StartError
 from sublet.tenant import Tenant
+from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.ledger import FRESH_SECONDS, Ledger, Life, Process, Unlisted
 from sublet_statemachine.modes import Hold
+from sublet_statemachine.watchdog import Account
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,7 @@ class Survey:
         self._sampler = Sampler(nvml)
         self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)
         self._opened_at = float("-inf")
+        self._next_look: list[asyncio.Future[None]] = []
         self.fault: str | None = "NVML has not answered yet"
         self.lost: dict[str, str] = {}
 
@@ -56,18 +60,46 @@ class Survey:
         cards = self._node.cards_of(tenant)
         return {each for card in cards for each in self.members(card) if each.tenant == tenant.id}
 
+    def sizes_of(self, member: Member) -> dict[str, int]:
+        seen = self._seen.items()
+        return {uuid: each.members[member] for uuid, each in seen if member in each.members}
+
+    async def fresh_look(self, cards: list[Card], seconds: float) -> None:
+        """Returns after a look that began later than this call, or when the time is over."""
+        for card in cards:
+            card.outdated = True
+        self._node.wake.set()
+        self._next_look.append(looked := asyncio.get_running_loop().create_future())
+        await asyncio.wait([looked], timeout=seconds)
+
+    async def still_look(self, cards: list[Card]) -> None:
+        """Under a hold: a fresh look, once the allocations that began before it have landed."""
+        deadline = time.monotonic() + FRESH_SECONDS
+        while time.monotonic() < deadline and any(map(self._has_call_under_way, cards)):
+            await asyncio.sleep(0.005)
+        await self.fresh_look(cards, FRESH_SECONDS)
+
+    def _has_call_under_way(self, card: Card) -> bool:
+        return any(
+            account.in_call and pid not in tenant.suspended
+            for tenant in card.tenants.values()
+            for pid, account in self._node.pages[tenant.id].accounts(card.gpu.uuid).items()
+        )
+
     async def look(self, careful: Collection[Card] = ()) -> list[Card]:
         """Returns the cards whose processes were listed anew."""
+        waiters, self._next_look = self._next_look, []
+        listed = []
         try:
             await self._open_if_needed()
-            listed = await self._look(careful) if self._node.driver else []
+            if self._node.driver:
+                listed, self.fault = await self._look(careful), None
         except DriverError as error:
             if str(error) != self.fault:
-                log.warning("%s; nobody is harmed until it does", error)
+                log.warning("%s; nobody is harmed until NVML works", error)
             self.fault = str(error)
-            return []
-        if self._node.driver:
-            self.fault = None
+        for waiter in waiters:
+            waiter.set_result(None)
         return listed
 
     async def _open_if_needed(self) -> None:
@@ -149,9 +181,18 @@ class Survey:
         unlisted = card.gpu.capacity - free - sum(seen.members.values())
         seen.unlisted = seen.unlisted.after(unlisted, seen.at)
         leaving = sum(each.used for each in processes[None] if each.life is Life.LEAVING)
-        holdings = (t.holding(uuid, tuple(processes[t.id])) for t in card.tenants.values())
+        holdings = (
+            tenant.holding(uuid, tuple(processes[tenant.id]), self._spill_accounts(tenant, uuid))
+            for tenant in card.tenants.values()
+        )
         returning = leaving + seen.unlisted.returning(unlisted)
         return Ledger(card.gpu, seen.at, free, tuple(holdings), returning)
+
+    def _spill_accounts(self, tenant: Tenant, uuid: str) -> list[Account]:
+        if tenant.fraction.on_reclaim is not OnReclaim.SPILL:
+            return []
+        accounts = self._node.pages[tenant.id].accounts(uuid).items()
+        return [replace(a, spillable=0) if pid in tenant.suspended else a for pid, a in accounts]
 
     def _publish(self, card: Card, ledger: Ledger) -> None:
         seen, published = self._seen[card.gpu.uuid], {}

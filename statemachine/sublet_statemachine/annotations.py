@@ -47,6 +47,7 @@ class Contract:
     prefix: str = "nvidia.com/container."
     fail_open: bool = False  # treat a bad value as absent, and a bad size as no fraction
     sm_sharing: bool = True
+    on_reclaim: OnReclaim = OnReclaim.TERMINATE  # for Pods that do not say
 
     def key(self, container: str, suffix: str) -> str:
         return self.prefix + container + suffix
@@ -116,7 +117,7 @@ def read_container(annotations: Mapping[str, str], container: str, contract: Con
         devices=devices or (),
         request_is_portion=request_is_portion,
         limit_is_portion=limit_is_portion,
-        on_reclaim=on_reclaim or OnReclaim.TERMINATE,
+        on_reclaim=on_reclaim or contract.on_reclaim,
         sm_limit=sm_limit if mode is Mode.SM_SHARING else None,
     )
     return Reading(fraction, forgiven=tuple(forgiven))

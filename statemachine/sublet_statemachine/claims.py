@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sublet_statemachine.ledger import Holding, Ledger, Life
 from sublet_statemachine.sizes import MIB, format_size
-from sublet_statemachine.victims import Choice, choose
+from sublet_statemachine.victims import Choice, Victim, choose
 
 MAX_RETRIES = 16
 # The driver needs a little more than the size asked for. Each retry that fails widens the guess.
@@ -46,24 +46,30 @@ class Reclaim:
 Decision = Retry | Deny | Reclaim
 
 
-def decide(ledger: Ledger | None, claims: Sequence[Claim], now: float) -> list[Decision]:
-    """A claim that is not named in the result goes on waiting."""
+def decide(
+    ledger: Ledger | None, claims: Sequence[Claim], now: float, restoring: int = 0
+) -> list[Decision]:
+    """A claim that is not named in the result goes on waiting.
+
+    `restoring` is kept for a suspended process on its way back, which nothing may disturb.
+    """
     waiting = [claim for claim in claims if not claim.retrying]
     if ledger is None or not ledger.is_fresh(now):
         reason = "the driver does not say who holds the GPU's memory, so nobody was harmed"
         return [Deny(claim, reason, True) for claim in waiting if now >= claim.deadline]
-    books = _Books(ledger, sum(claim.size for claim in claims if claim.retrying))
+    books = _Books(ledger, sum(claim.size for claim in claims if claim.retrying), restoring)
     return [decision for claim in waiting if (decision := books.decide(claim, now))]
 
 
 class _Books:
     """What is left for a claim after the ones before it."""
 
-    def __init__(self, ledger: Ledger, being_retried: int) -> None:
+    def __init__(self, ledger: Ledger, being_retried: int, restoring: int) -> None:
+        self.is_settled = not restoring
         self.gpu = ledger.gpu
         self.holdings = {holding.tenant: holding for holding in ledger.holdings}
         # The low figure decides who may retry and the high one who is harmed: both err safely.
-        self.surely_free = ledger.free - being_retried
+        self.surely_free = ledger.free - being_retried - restoring
         self.soon_free = ledger.free + ledger.coming
         self.promised: Counter[str] = Counter()
         self.unattributed = ledger.unattributed
@@ -78,7 +84,7 @@ class _Books:
             decision = Retry(claim)
         elif now >= claim.deadline:
             return Deny(claim, "the memory did not come back in time", True)
-        elif needed > self.soon_free:
+        elif needed > self.soon_free and self.is_settled:
             decision = self._reclaim(claim, needed)
             if isinstance(decision, Deny):
                 if not fits_now:
@@ -107,8 +113,7 @@ class _Books:
             return Deny(claim, beyond_request, False)
         self.soon_free += choice.frees
         for victim in choice.victims:
-            pids = {process.pid for process in victim.processes}
-            self.holdings[victim.holding.tenant] = _with_leaving(victim.holding, pids)
+            self.holdings[victim.holding.tenant] = _after_giving(victim)
         return Reclaim(claim, shortfall, choice)
 
     def _why_uncovered(self, shortfall: int) -> str:
@@ -120,9 +125,11 @@ class _Books:
         )
 
 
-def _with_leaving(holding: Holding, pids: set[int]) -> Holding:
+def _after_giving(victim: Victim) -> Holding:
+    holding = victim.holding
     processes = tuple(
-        replace(process, life=Life.LEAVING) if process.pid in pids else process
+        replace(process, life=Life.LEAVING) if process in victim.processes else process
         for process in holding.processes
     )
-    return replace(holding, processes=processes)
+    spillable, shedding = holding.spillable - victim.spill, holding.shedding + victim.spill
+    return replace(holding, processes=processes, spillable=spillable, shedding=shedding)

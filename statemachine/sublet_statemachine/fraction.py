@@ -17,6 +17,8 @@ class Mode(StrEnum):
 
 class OnReclaim(StrEnum):
     TERMINATE = "terminate"
+    SUSPEND = "suspend"
+    SPILL = "spill"
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,9 @@ class Holding:
     ceiling: int  # above the limit only while the tenant is still over one that was lowered
     priority: int | None
     processes: tuple[Process, ...] = ()
+    spillable: int = 0  # can move to host memory while the tenant runs on
+    shedding: int = 0  # is on its way there
+    parked: int = 0  # is there, spilled or suspended, and no part of `used`
 
     @property
     def used(self) -> int:
@@ -63,7 +66,7 @@ class Holding:
 
     @property
     def kept(self) -> int:
-        return sum(process.used for process in self.running)
+        return sum(process.used for process in self.running) - self.shedding
 
     @property
     def borrowed(self) -> int:
@@ -93,12 +96,9 @@ class Ledger:
 
     @property
     def coming(self) -> int:
-        return self.returning + sum(
-            process.used
-            for holding in self.holdings
-            for process in holding.processes
-            if process.life is Life.LEAVING
-        )
+        leaving = (p for each in self.holdings for p in each.processes if p.life is Life.LEAVING)
+        shedding = sum(holding.shedding for holding in self.holdings)
+        return self.returning + shedding + sum(process.used for process in leaving)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Who gives memory back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from sublet_statemachine.ledger import Holding, Process
@@ -10,10 +10,11 @@ from sublet_statemachine.ledger import Holding, Process
 class Victim:
     holding: Holding
     processes: tuple[Process, ...]
+    spill: int = 0  # moves to host memory in place of any process going
 
     @property
     def frees(self) -> int:
-        return sum(process.used for process in self.processes)
+        return self.spill + sum(process.used for process in self.processes)
 
 
 @dataclass(frozen=True)
@@ -36,28 +37,41 @@ def rank(holdings: Iterable[Holding]) -> list[Holding]:
 
 def choose(holdings: Iterable[Holding], shortfall: int) -> Choice:
     holdings = list(holdings)
-    taken: dict[str, Victim] = {}
-    covered = 0
-    for holding in rank(holdings):
-        if covered < shortfall:
-            taken[holding.tenant] = _take(holding, holding.kept)
-            covered += taken[holding.tenant].frees
-    if covered < shortfall:
-        taken.clear()
-
-    # Later victims may have made earlier ones, or some of their processes, unnecessary.
-    for tenant, victim in reversed(taken.items()):
-        from_others = covered - victim.frees
-        taken[tenant] = _take(victim.holding, shortfall - from_others)
-        covered = from_others + taken[tenant].frees
-
-    victims = {tenant: victim for tenant, victim in taken.items() if victim.processes}
+    # A whole process frees more than it borrowed, which may be what it takes.
+    taken = _cover(holdings, shortfall, _spill_or_take) or _cover(holdings, shortfall, _take)
+    victims = {tenant: victim for tenant, victim in taken.items() if victim.frees}
     passed_over = [
         (holding, _why_spared(holding, bool(victims), holding.tenant in taken))
         for holding in holdings
         if holding.tenant not in victims
     ]
     return Choice(tuple(victims.values()), tuple(passed_over))
+
+
+def _cover(
+    holdings: list[Holding], shortfall: int, take: Callable[[Holding, int], Victim]
+) -> dict[str, Victim]:
+    taken: dict[str, Victim] = {}
+    covered = 0
+    for holding in rank(holdings):
+        if covered < shortfall:
+            taken[holding.tenant] = take(holding, shortfall - covered)
+            covered += taken[holding.tenant].frees
+    if covered < shortfall:
+        return {}
+
+    # Later victims may have made earlier ones, or some of their processes, unnecessary.
+    for tenant, victim in reversed(taken.items()):
+        from_others = covered - victim.frees
+        lesser = take(victim.holding, shortfall - from_others)
+        if from_others + lesser.frees >= shortfall:
+            taken[tenant], covered = lesser, from_others + lesser.frees
+    return taken
+
+
+def _spill_or_take(holding: Holding, wanted: int) -> Victim:
+    spill = min(wanted, holding.borrowed)
+    return Victim(holding, (), spill) if 0 < spill <= holding.spillable else _take(holding, wanted)
 
 
 def _take(holding: Holding, wanted: int) -> Victim:

@@ -67,12 +67,17 @@ def free_all():
         check(releases.pop()())
 
 
+def free_latest():
+    check(releases.pop()())
+
+
 def placement():
     return (c_int * 32)(1, 0, 1, device)
 
 
 def plain(size, allocate=cuda.cuMemAlloc_v2):
-    address = c_uint64()
+    global latest
+    address = latest = c_uint64()
     return kept(allocate(byref(address), c_size_t(size)), lambda: cuda.cuMemFree_v2(address))
 
 
@@ -227,6 +232,14 @@ def churn(size, pause=0.002):
 
 
 churned = {}
+
+
+def begin_capture():
+    return cuda.cuStreamBeginCapture_v2(stream, 0)
+
+
+def end_capture():
+    return cuda.cuStreamEndCapture(stream, byref(c_void_p()))
 
 
 def launch():

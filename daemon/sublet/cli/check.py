@@ -10,6 +10,7 @@ import click
 
 from sublet.cli.options import json_option, option, printable
 from sublet_statemachine.annotations import DEFAULT_CONTRACT, Contract
+from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.sizes import MIB, format_size
 
 if TYPE_CHECKING:
@@ -36,11 +37,22 @@ def contract_options(command: Callable[..., None]) -> Callable[..., None]:
         is_flag=True,
         help="Refuse the sm-sharing mode.",
     )
+    @option(
+        "--on-reclaim",
+        type=click.Choice([action.value for action in OnReclaim]),
+        default=DEFAULT_CONTRACT.on_reclaim.value,
+        help="How tenants that do not say give borrowed memory back.",
+    )
     @functools.wraps(command)
     def with_contract(
-        *arguments: Any, annotation_prefix: str, fail_open: bool, no_sm_sharing: bool, **others: Any
+        *arguments: Any,
+        annotation_prefix: str,
+        fail_open: bool,
+        no_sm_sharing: bool,
+        on_reclaim: str,
+        **others: Any,
     ) -> None:
-        contract = Contract(annotation_prefix, fail_open, sm_sharing=not no_sm_sharing)
+        contract = Contract(annotation_prefix, fail_open, not no_sm_sharing, OnReclaim(on_reclaim))
         command(*arguments, contract=contract, **others)
 
     return with_contract

@@ -33,7 +33,8 @@ LONGEST_NAME = 253
 @option(
     "--on-reclaim",
     type=click.Choice([action.value for action in OnReclaim]),
-    default=OnReclaim.TERMINATE.value,
+    show_default="the daemon's",
+    help="How it gives borrowed memory back.",
 )
 @option("--name", help="What status and reports call it.", show_default="COMMAND-PID")
 @state_option

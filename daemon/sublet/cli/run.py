@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from sublet.cli.check import contract_options
-from sublet.cli.options import option, state_option
+from sublet.cli.options import option, state_option, to_size
 from sublet.settings import Engine, Settings
 from sublet.state_dir import StartError
 
@@ -68,7 +68,26 @@ def _to_address(_context: click.Context, _option: click.Parameter, text: str) ->
     is_flag=True,
     help="Validate creations, so that the runtime's required-plugin check has no gap.",
 )
-@option("--claim-timeout", type=_SECONDS, default=30, help="Seconds that a claim may wait.")
+@option("--claim-timeout", type=_SECONDS, default=60, help="Seconds that a claim may wait.")
+@option(
+    "--host-budget",
+    callback=to_size,
+    metavar="SIZE",
+    show_default="half of the node's memory",
+    help="Host memory for all that is suspended or spilled.",
+)
+@option(
+    "--return-delay",
+    type=_SECONDS,
+    default=5,
+    help="Seconds without a claim before parked memory goes back to its GPU.",
+)
+@option(
+    "--suspend-timeout",
+    type=click.FloatRange(0.1),
+    default=3600,
+    help="Seconds after which a process that is still suspended is ended.",
+)
 @option(
     "--mps-timeout",
     type=_SECONDS,

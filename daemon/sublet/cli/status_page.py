@@ -82,6 +82,9 @@ def _tenants(tenants: list[Json]) -> Iterator[str]:
         sizes = "".join(f"{page.size(tenant[f'{column}_bytes']):>9}" for column in _COLUMNS)
         priority = "?" if tenant["priority"] is None else tenant["priority"]
         yield f"{sizes}{priority:>10}  {printable(tenant['name'])}"
+        if tenant["parked_bytes"]:
+            how = "suspended" if tenant["suspended_pids"] else "spilled"
+            yield f"{'':48}({page.size(tenant['parked_bytes'])} {how} to the host)"
 
 
 def _next_victims(order: list[str]) -> str:

@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from sublet.claims import RETRY, Claims, OpenClaim
-from sublet.enforcer import Enforcer
 from sublet.membership import Roster
 from sublet.mps.supervisor import Mps
 from sublet.node import Node
+from sublet.parking.spilling import Spilling
 from sublet.procfs import peer_of
 from sublet.settings import Engine
 from sublet.state_dir import socket_address
+from sublet.survey import Survey
 from sublet.tasks import RateLimit, spawn
 from sublet.tenant import Tenant
 
@@ -25,7 +26,7 @@ SILENCE_SECONDS = 2
 RETRY_SECONDS = 10  # sixteen contexts made at once take seconds
 MEASURE_SECONDS = 0.5
 
-_MESSAGE = re.compile(rb"(measure|mps|allocated|refused \d{1,2}|claim \d{1,2} \d{1,16})\n")
+_MESSAGE = re.compile(rb"(measure|mps|orders|allocated|refused \d{1,2}|claim \d{1,2} \d{1,16})\n")
 
 
 def parse(line: bytes, gpu_count: int) -> tuple[str, int, int]:
@@ -39,9 +40,12 @@ def parse(line: bytes, gpu_count: int) -> tuple[str, int, int]:
 
 
 class GuardSockets:
-    def __init__(self, node: Node, enforcer: Enforcer, claims: Claims, mps: Mps) -> None:
+    def __init__(
+        self, node: Node, survey: Survey, claims: Claims, mps: Mps, spilling: Spilling
+    ) -> None:
         self.node = node
-        self.enforcer = enforcer
+        self.survey = survey
+        self.spilling = spilling
         self.claims = claims
         self.mps = mps
         self._serving: dict[str, asyncio.Task[None]] = {}
@@ -101,13 +105,15 @@ class _Door:
         uuid = list(self._tenant.shares)[gpu]
         if verb == "measure":
             cards = self._node.cards_of(self._tenant)
-            await self._sockets.enforcer.fresh_look(cards, MEASURE_SECONDS)
+            await self._sockets.survey.fresh_look(cards, MEASURE_SECONDS)
             connection.send(b"done\n")
         elif verb == "mps":
             await self._sockets.mps.until_up(self._node.settings.claim_timeout)
             connection.send(b"done\n")
         elif verb == "refused":
             self._node.reporter.refused_allocation(self._tenant.subject, uuid)
+        elif verb == "orders" and await self._is_member(connection):
+            await self._sockets.spilling.serve(self._tenant, peer_of(connection).pid, connection)
         elif verb == "claim" and await self._is_member(connection) and uuid in self._node.cards:
             entry = self._sockets.claims.open(self._tenant, self._node.cards[uuid], size)
             allocated = False

@@ -43,6 +43,7 @@ TENANT_LIMIT = Instrument("sublet.tenant.limit", "By", "The cap")
 TENANT_USED = Instrument("sublet.tenant.used", "By", "Held by its processes, contexts included")
 TENANT_PEAK = Instrument("sublet.tenant.peak", "By", "The most that this daemon saw it hold")
 TENANT_BORROWED = Instrument("sublet.tenant.borrowed", "By", "Held above its request")
+TENANT_PARKED = Instrument("sublet.tenant.parked", "By", "In host memory: spilled or suspended")
 TENANT_BUSY = Instrument("sublet.tenant.sm_utilization", "%", "Time in kernels; absent under MPS")
 TENANT_REFUSALS = Instrument("sublet.tenant.refused_allocations", "", "Refused by the guard")
 
@@ -112,5 +113,6 @@ def _terms(tenant: Tenant, uuid: str, labels: Labels) -> Iterator[Point]:
 def _use(holding: Holding | None, meter: Meter, labels: Labels) -> Iterator[Point]:
     yield Point(TENANT_USED, labels, holding.used if holding else None)
     yield Point(TENANT_BORROWED, labels, holding.borrowed if holding else None)
+    yield Point(TENANT_PARKED, labels, holding.parked if holding else None)
     yield Point(TENANT_PEAK, labels, meter.peak)
     yield Point(TENANT_REFUSALS, labels, meter.refusals, meter.started)
