@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from harness import GIB, running_daemon, spread
+from harness import GIB, peer_option, peer_variables, running_daemon, spread
 
 LIMIT = 32 * GIB
 # Runs in a worker, so that under sublet the programs are processes of one tenant.
@@ -22,16 +22,6 @@ def launch_all(command, count, variables):
     assert not any(process.returncode for process in processes)
     return began, outputs
 """
-
-
-def peer_variables(library: Path, folder: str) -> dict[str, str]:
-    Path("/tmp/vgpulock").mkdir(exist_ok=True)  # it takes its lock there
-    return {
-        "LD_PRELOAD": str(library),
-        "CUDA_DEVICE_MEMORY_LIMIT": f"{LIMIT // GIB}g",
-        "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{folder}/peer.cache",
-        "LIBCUDA_LOG_LEVEL": "0",
-    }
 
 
 def one_round(
@@ -50,11 +40,7 @@ def one_round(
 
 
 @click.command(help=__doc__)
-@click.option(
-    "--peer",
-    type=click.Path(exists=True, resolve_path=True, path_type=Path),
-    help="HAMi-core's libvgpu.so",
-)
+@peer_option
 @click.option("--rounds", default=9)
 @click.option(
     "--long-rounds", default=3, help="How many of them have 16 processes and 100,000 allocations."
@@ -66,7 +52,7 @@ def main(peer: Path | None, rounds: int, long_rounds: int) -> None:
         subprocess.run(["nvcc", "-O2", "-arch=native", "-o", program, source], check=True)
         variants = {"bare": (node.outsider(), {}), "sublet": (node.tenant("calls", LIMIT), {})}
         if peer:
-            variants["peer"] = (node.outsider(), peer_variables(peer, folder))
+            variants["peer"] = (node.outsider(), peer_variables(peer, LIMIT, folder))
         for launcher, _ in variants.values():
             launcher.evaluate(f"exec({LAUNCHER!r}, globals())")
         for round in range(rounds):

@@ -3,9 +3,12 @@
 import io
 import statistics
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+
+import click
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path.insert(0, str(TESTS))
@@ -15,6 +18,22 @@ from support.daemon import Daemon  # noqa: E402
 GIB = 1 << 30
 MIB = 1 << 20
 KERNELS = str(TESTS / "gpu/programs/kernels.py")
+
+peer_option = click.option(
+    "--peer",
+    type=click.Path(exists=True, resolve_path=True, path_type=Path),
+    help="HAMi-core's libvgpu.so.",
+)
+
+
+def peer_variables(library: Path, limit: int, folder: str) -> dict[str, str]:
+    Path("/tmp/vgpulock").mkdir(exist_ok=True)  # it takes its lock there
+    return {
+        "LD_PRELOAD": str(library),
+        "CUDA_DEVICE_MEMORY_LIMIT": f"{limit // GIB}g",
+        "CUDA_DEVICE_MEMORY_SHARED_CACHE": tempfile.mkdtemp(dir=folder) + "/peer.cache",
+        "LIBCUDA_LOG_LEVEL": "0",
+    }
 
 
 @contextmanager

@@ -114,3 +114,21 @@ def kernels_a_second(how, start, end):
         finished.append(time.monotonic())
     inside = [at for at in finished if start <= at <= end]
     return (len(inside) - 1) * BATCH / (inside[-1] - inside[0])
+
+
+gaps = []
+
+
+def keep_ticking():
+    """Runs tiny kernels in the background, and notes in `gaps` each long wait for one."""
+    job = Job(1, 1)
+
+    def loop():
+        check(cuda.cuCtxSetCurrent(context))
+        while True:
+            began = time.monotonic()
+            check(job.launch_batch() or cuda.cuStreamSynchronize(stream))
+            if (gap := time.monotonic() - began) > 0.005:
+                gaps.append(gap)
+
+    threading.Thread(target=loop, daemon=True).start()

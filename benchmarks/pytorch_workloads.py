@@ -1,0 +1,61 @@
+"""For each line that names a workload, runs it for a moment and prints its steps a second."""
+
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+SECONDS = 0.12
+
+
+def graphed(step: Callable[[], object]) -> Callable[[], object]:
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
+def workloads() -> dict[str, Callable[[], object]]:
+    layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
+    model = nn.TransformerEncoder(layer, 6).to("cuda", torch.bfloat16)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True, capturable=True)
+    batch = torch.randn(16, 512, 1024, device="cuda", dtype=torch.bfloat16)
+
+    def train() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    @torch.no_grad()
+    def infer() -> None:
+        model(batch[:1, :32])
+
+    return {
+        "training, graphs": graphed(train),
+        "inference, graphs": graphed(infer),
+        "training, eager": train,
+        "inference, eager": infer,
+    }
+
+
+if __name__ == "__main__":
+    steps = workloads()
+    print(";".join(steps), flush=True)
+    for line in sys.stdin:
+        step, count = steps[line.strip()], 0
+        step()
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        while time.perf_counter() < began + SECONDS:
+            step()
+            count += 1
+            if count % 4 == 0:
+                torch.cuda.synchronize()
+        torch.cuda.synchronize()
+        print(count / (time.perf_counter() - began), flush=True)
