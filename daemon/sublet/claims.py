@@ -92,7 +92,8 @@ class Claims:
 
     def _update_hold(self, card: Card) -> None:
         # Claims that a hold itself brings about must not keep it up.
-        card.page.hold(any(e.has_waited and e.card is card for e in self._open.values()))
+        waits = any(e.has_waited and e.card is card for e in self._open.values())
+        card.page.hold(waits and bool(card.ledger and card.ledger.is_fresh(time.monotonic())))
 
     def _retry(self, entry: OpenClaim) -> None:
         entry.claim = replace(entry.claim, retrying=True)

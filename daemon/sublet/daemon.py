@@ -65,7 +65,7 @@ class Daemon:
         )
         self.enforcer = Enforcer(node, self.survey, claims, Watchdog(node, self.survey, ender))
         GuardSockets(node, self.survey, claims, self.mps, taker.spilling)
-        containers = Containers(node, self.lifetimes, DriverLimits(node, self.nvml))
+        containers = Containers(node, self.lifetimes, DriverLimits(node, self.nvml), self.mps)
         socket = settings.nri_socket
         self.plugin = Plugin(socket, containers, settings.required_plugin) if socket else None
         self.cluster = None if settings.standalone else self._join_cluster()

@@ -33,7 +33,7 @@ class _Seen:
 
     at: float = float("-inf")
     members: dict[Member, int] = field(default_factory=dict)
-    unlisted: Unlisted = field(default_factory=Unlisted)
+    unlisted: Unlisted = field(default_factory=lambda: Unlisted(since=time.monotonic()))
     activity: dict[str, bytes] = field(default_factory=dict)
     published: dict[str, tuple[bytes, dict[int, int]]] = field(default_factory=dict)
 

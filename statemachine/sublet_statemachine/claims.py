@@ -56,7 +56,9 @@ def decide(
     waiting = [claim for claim in claims if not claim.retrying]
     if ledger is None or not ledger.is_fresh(now):
         reason = "the driver does not say who holds the GPU's memory, so nobody was harmed"
-        return [Deny(claim, reason, True) for claim in waiting if now >= claim.deadline]
+        # The one try harms nobody, and a hold may be all that has kept the allocation waiting.
+        due = [claim for claim in waiting if now >= claim.deadline]
+        return [Deny(claim, reason, True) if claim.retries else Retry(claim) for claim in due]
     books = _Books(ledger, sum(claim.size for claim in claims if claim.retrying), restoring)
     return [decision for claim in waiting if (decision := books.decide(claim, now))]
 

@@ -150,7 +150,6 @@ def test_a_driver_in_trouble_lets_no_container_start_unlimited(machine, engine):
         assert tenant["enforced_by"] == ["guard", "watchdog"]
 
 
-@pytest.mark.xfail(reason="a container's start does not ask whether MPS is up")
 @pytest.mark.parametrize(("engine", "driver"), [("native", "615")])
 def test_no_native_container_starts_while_mps_is_down(machine):
     (machine.daemon.simulator / "bin/nvidia-cuda-mps-control").unlink()
@@ -160,7 +159,6 @@ def test_no_native_container_starts_while_mps_is_down(machine):
         machine.runtime.announce("StartContainer", machine.create("early", GIB))
 
 
-@pytest.mark.xfail(reason="MPS is started before the driver is known, and is left running")
 def test_an_older_driver_is_named_by_the_native_engine_and_by_the_skip():
     machine = Machine("native", "580")
     try:

@@ -65,7 +65,6 @@ def test_a_killed_daemon_harms_nobody_and_catches_up_with_all_that_it_missed(pod
     assert pods.daemon.mps_processes()[0].identity == control.identity
 
 
-@pytest.mark.xfail(reason="a new daemon does not count a dead victim's memory as returning")
 def test_a_claim_is_served_though_the_daemon_is_killed_in_mid_reclaim(pods):
     borrower = fraction(GIB, 16 * GIB)
     steady, large, small, owner = pods.workers(
@@ -118,7 +117,6 @@ def test_containerd_the_kubelet_and_the_api_server_restart_under_running_tenants
     assert not pods.daemon.notices("Stopped")
 
 
-@pytest.mark.xfail(reason="a claim holds up the whole GPU although nothing can be freed for it")
 def test_hooks_and_health_checks_answer_and_nobody_is_killed_while_nvml_hangs(start_on_cluster):
     pods = start_on_cluster("--claim-timeout=2")
     steady, borrower, owner = pods.workers(

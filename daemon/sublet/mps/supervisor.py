@@ -92,6 +92,8 @@ class Mps:
     async def run(self) -> None:
         backoff, failed_at = 0.0, float("-inf")
         restart: Story | None = None
+        if self._node.settings.engine is Engine.NATIVE:
+            await self._node.driver_known.wait()
         while True:
             try:
                 await self._step()

@@ -7,6 +7,7 @@ from typing import Any
 
 from sublet.driver_limits import DriverLimits
 from sublet.lifetimes import Lifetimes
+from sublet.mps.supervisor import Mps
 from sublet.node import Node
 from sublet.nri import messages
 from sublet.nri.processes import find_process, process_of
@@ -20,6 +21,7 @@ from sublet_statemachine.fraction import RefusedError
 
 CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 STOP_SECONDS = 2
+MPS_SECONDS = 0.5
 # Older runtimes announce nothing that happens while they synchronize a plugin.
 UNANNOUNCED_SECONDS = 2
 _CREATED, _STOPPED = 1, 4
@@ -27,10 +29,11 @@ _UNCAPPED = "this container was created while sublet was away, so nothing caps i
 
 
 class Containers:
-    def __init__(self, node: Node, lifetimes: Lifetimes, limits: DriverLimits) -> None:
+    def __init__(self, node: Node, lifetimes: Lifetimes, limits: DriverLimits, mps: Mps) -> None:
         self._node = node
         self._lifetimes = lifetimes
         self._limits = limits
+        self._mps = mps
         self._tenants: dict[str, Tenant] = {}  # by container ID
         self._unstarted: set[str] = set()  # in the last snapshot, and not heard of since
         node.on_arrival.append(self._remember)
@@ -69,6 +72,8 @@ class Containers:
                     raise RefusedError(f"{_UNCAPPED}; the kubelet will make it anew")
             elif process:
                 self._lifetimes.anchor(tenant, process)
+                if tenant.engine is Engine.NATIVE:
+                    await self._require_mps()
                 await self._limits.apply(tenant, process.pid)
             elif tenant.engine is Engine.NATIVE:
                 raise RefusedError("the runtime did not say which process the container has")
@@ -77,6 +82,12 @@ class Containers:
             if process:  # CRI-O only logs the error; containerd should get to report it first
                 asyncio.get_running_loop().call_later(0.2, process.send, signal.SIGKILL)
             raise
+
+    async def _require_mps(self) -> None:
+        """With no guard to hold it back, a client that finds no MPS silently runs without."""
+        await self._mps.until_up(MPS_SECONDS)
+        if self._mps.state != "running":
+            raise RefusedError(f"the native engine needs MPS, which is {self._mps.state}")
 
     def stop(self, container: Any) -> None:
         self._unstarted.discard(container.id)
