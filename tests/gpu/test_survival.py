@@ -60,7 +60,9 @@ def test_training_and_stress_end_bit_identical(node, commands, action, rounds):
 
     for _ in range(rounds):
         gpu = node.gpu()
-        assert owner.plain(gpu["free_bytes"] + gpu["borrowed_bytes"] - 256 * MIB) == OK
+        taken = "used_bytes" if action == "suspend" else "borrowed_bytes"  # so that both must give
+        wanted = sum(tenant[taken] for tenant in gpu["tenants"] if tenant["name"] in tenants)
+        assert owner.plain(gpu["free_bytes"] + wanted - 256 * MIB) == OK
         eventually(lambda: all(parked()), 10)
         time.sleep(0.15)  # they work on host memory, or not at all
         owner.free_latest()

@@ -79,6 +79,8 @@ class PodChanges:
 
     def _deleting(self, tenant: Tenant) -> None:
         """The tenant keeps its cap until its processes are gone, whatever the API server says."""
+        for listener in self._node.on_deletion:
+            listener(tenant)
         if not self._lifetimes.anchor_of(tenant):
             self._lifetimes.search(tenant)
         elif not self._node.orders.harmless:
