@@ -84,12 +84,11 @@ class Node(RuleBasedStateMachine):
     def start(self, chance):
         self.chance, self.now, self.ids = chance, 0.0, itertools.count()
         self.cards = [Card(index) for index in range(2)]
-        for _ in range(8):
+        for _ in range(20):
             self.arrive()
-        for _ in range(10):
-            self.allocate()
+        self.borrow()
 
-    def size(self, most=8):
+    def size(self, most):
         return self.chance.randint(1, most) * GIB
 
     def somebody(self):
@@ -107,7 +106,7 @@ class Node(RuleBasedStateMachine):
     @rule()
     def arrive(self):
         cards = self.chance.sample(self.cards, self.chance.randint(1, 2))
-        request, mode = self.size(10), self.chance.choice([*Mode, Mode.TIME_SLICING])
+        request, mode = self.chance.choice([1, 2, 3, 12]) * GIB, self.chance.choice(list(Mode))
         devices = tuple(card.gpu.uuid for card in cards)
         fraction = Fraction(request, request * self.chance.choice([1, 4, 32]), mode, devices)
         standings = {
@@ -144,10 +143,19 @@ class Node(RuleBasedStateMachine):
         card.follow()
 
     @rule()
+    def borrow(self):
+        for _ in range(60):
+            (card, name), size = self.somebody(), self.size(3)
+            if card and size <= card.free and not card.claims:
+                fraction = card.tenants[name][0]
+                if fraction.request < 12 * GIB and card.kept(name) + size <= fraction.limit:
+                    self.take(card, name, size)
+
+    @rule()
     def allocate(self):
         """As the guard does."""
-        for _ in range(3):
-            (card, name), size = self.somebody(), self.size()
+        for _ in range(8):
+            (card, name), size = self.somebody(), self.size(self.chance.choice([2, 12]))
             if not card or card.kept(name) + size > card.tenants[name][0].limit:
                 continue
             if size <= card.free and not card.claims:
@@ -165,8 +173,8 @@ class Node(RuleBasedStateMachine):
     @rule(outsider=st.booleans())
     def allocate_without_guard(self, outsider):
         (card, name), size = self.somebody(), self.size(4)
-        if card and size <= card.free and not card.claims:
-            self.take(card, None if outsider else name, size)
+        if card and card.free and not card.claims:
+            self.take(card, None if outsider else name, min(size, card.free))
 
     @rule()
     def begin_to_exit(self):
@@ -263,4 +271,4 @@ class Node(RuleBasedStateMachine):
 
 
 TestInvariants = Node.TestCase
-TestInvariants.settings = settings(max_examples=100, stateful_step_count=60)
+TestInvariants.settings = settings(max_examples=200, stateful_step_count=60)
