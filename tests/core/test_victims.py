@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -88,3 +90,16 @@ def test_a_choice_is_enough_has_no_needless_process_and_is_repeatable(tenants, g
         last = victim.processes[-1].used
         assert choice.frees - last < gib * GIB <= choice.frees
         assert victim.holding.kept - victim.frees + last > victim.holding.request
+
+
+@given(st.lists(st.tuples(sizes, sizes, st.integers(0, 6)), max_size=5), st.integers(1, 20))
+def test_spilling_takes_only_what_is_borrowed_and_fails_no_claim(tenants, gib):
+    ending = [holding(str(index), *tenant[:2]) for index, tenant in enumerate(tenants)]
+    spilling = [
+        replace(each, spillable=min(used, spillable) * GIB)
+        for each, (_, used, spillable) in zip(ending, tenants, strict=True)
+    ]
+    choice = choose(spilling, gib * GIB)
+    assert (choice.frees >= gib * GIB) == bool(choose(ending, gib * GIB).victims)
+    for victim in choice.victims:
+        assert victim.spill <= min(victim.holding.borrowed, victim.holding.spillable)

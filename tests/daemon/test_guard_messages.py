@@ -12,6 +12,7 @@ GPUS = 2
     [
         (b"measure\n", ("measure", 0, 0)),
         (b"mps\n", ("mps", 0, 0)),
+        (b"orders\n", ("orders", 0, 0)),
         (b"allocated\n", ("allocated", 0, 0)),
         (b"refused 1\n", ("refused", 1, 0)),
         (b"claim 1 1125899906842624\n", ("claim", 1, 1 << 50)),
@@ -46,5 +47,5 @@ def test_a_damaged_message_is_refused_or_harmless(line, start, length, noise):
         verb, gpu, size = parse(line, GPUS)
     except ValueError:
         return
-    assert verb in ("measure", "mps", "allocated", "refused", "claim")
+    assert verb in ("measure", "mps", "orders", "allocated", "refused", "claim")
     assert 0 <= gpu < GPUS and 0 <= size < 1 << 63 and line.count(b"\n") == 1

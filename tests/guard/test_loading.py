@@ -1,6 +1,5 @@
 """The guard finds the driver however a program does, and disturbs nothing else."""
 
-import os
 import platform
 import re
 import shutil
@@ -20,10 +19,11 @@ def run(*command, **environment):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
-@pytest.fixture
-def tenant_guard(simulated):
-    """The guard of a running tenant with a limit of 2Gi."""
-    return str(folder_of(simulated.tenant("a", 2 * GIB)) / "libsublet.so")
+@pytest.fixture(params=["terminate", "spill"])
+def tenant_guard(simulated, request):
+    """Each build of the guard, in the folder of a running tenant with a limit of 2Gi."""
+    worker = simulated.tenant("a", 2 * GIB, None, f"--on-reclaim={request.param}")
+    return str(folder_of(worker) / "libsublet.so")
 
 
 @pytest.mark.parametrize("flags", [LINKED, LOADED], ids=["linked", "dlopen"])
@@ -73,7 +73,8 @@ def test_rtld_next_keeps_its_meaning_for_other_libraries(lone_guard, build, guar
 
 
 @pytest.mark.skipif(not shutil.which("readelf"), reason="needs readelf")
-def test_it_needs_nothing_but_the_libc_of_2012():
-    text = run("readelf", "--dynamic", "--version-info", GUARD, PATH=os.environ["PATH"]).stdout
+@pytest.mark.parametrize("name", ["libsublet.so", "libsublet-spill.so"])
+def test_it_needs_nothing_but_the_libc_of_2012(name):
+    text = subprocess.check_output(["readelf", "-dV", GUARD.with_name(name)], text=True)
     assert re.findall(r"NEEDED.*\[(.*)\]", text) == ["libc.so.6"]
     assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", text)) <= 17
