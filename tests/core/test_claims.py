@@ -78,10 +78,11 @@ def test_nobody_is_harmed_for_a_claim_that_is_out_of_time():
 
 
 @pytest.mark.parametrize("node", [None, ledger(0, OWNER, holding("a", 1, 16), age=1.01)])
-def test_without_fresh_figures_a_claim_waits_until_its_deadline(node):
+def test_without_fresh_figures_a_claim_waits_until_its_deadline_and_gets_one_try(node):
     assert FRESH_SECONDS == 1
     assert outcomes(node, claim(4)) == ["wait"]
-    assert "nobody was harmed" in denial(node, claim(4, deadline=NOW)).reason
+    assert outcomes(node, claim(4, deadline=NOW)) == ["retry"]
+    assert "nobody was harmed" in denial(node, claim(4, deadline=NOW, retries=1)).reason
 
 
 @pytest.mark.parametrize(("holds", "free"), [(8, 0), (9, 0), (7, 1)])

@@ -206,8 +206,9 @@ class Node(RuleBasedStateMachine):
     def look_in_vain(self, age):
         for card in self.cards:
             for decision in decide(age and card.ledger(self.now - age), card.claims, self.now):
-                assert isinstance(decision, Deny) and self.now >= decision.claim.deadline  # 7
-                card.claims.remove(decision.claim)
+                assert not isinstance(decision, Reclaim)  # 7
+                assert self.now >= decision.claim.deadline
+                card.claims.remove(decision.claim)  # denied, or its one blind try has failed
             self.check_deadlines(card)
 
     @rule()
