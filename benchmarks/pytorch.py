@@ -1,16 +1,19 @@
 """PyTorch's speed on a real GPU: bare, under sublet, as a spill tenant, and under the peer.
 
-Processes differ by chance, so each variant has several, and they take short turns.
+Eager PyTorch is bound by the processor, whose speed drifts. So all run on the same two cores, in
+short turns and random order, and each turn is compared with bare's in the same round. The daemon
+is stopped during the turns that are not sublet's. "control" is bare again, and shows the noise.
 """
 
 import os
 import random
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import click
 from harness import GIB, peer_option, peer_variables, running_daemon, spread
@@ -18,36 +21,57 @@ from harness import GIB, peer_option, peer_variables, running_daemon, spread
 COMMAND = [sys.executable, str(Path(__file__).with_name("pytorch_workloads.py"))]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 LIMIT = 32 * GIB
+TENANTS = {"sublet": [], "spill": ["--on-reclaim=spill"]}
+
+
+def start_runners(node: Any, peer: Path | None, folder: str, index: int) -> dict[str, Any]:
+    outside: dict[str, dict[str, str]] = {"bare": {}, "control": {}}
+    if peer:
+        outside["peer"] = peer_variables(peer, LIMIT, folder)
+    runners = {
+        name: subprocess.Popen(COMMAND, env=os.environ | variables, **PIPES)
+        for name, variables in outside.items()
+    }
+    node.commands += runners.values()
+    # With so small a request, nearly all of a spill tenant's memory is made to move.
+    for name, options in TENANTS.items():
+        runners[name] = node.execute(f"{name}-{index}", GIB, LIMIT, options, COMMAND, **PIPES)
+    return runners
+
+
+def one_round(node: Any, runners: dict[str, Any], workload: str) -> dict[str, float]:
+    rates = {}
+    for name in random.sample(list(runners), len(runners)):
+        node.process.send_signal(signal.SIGCONT if name in TENANTS else signal.SIGSTOP)
+        print(workload, file=runners[name].stdin, flush=True)
+        rates[name] = float(runners[name].stdout.readline())
+    node.process.send_signal(signal.SIGCONT)
+    return rates
 
 
 @click.command(help=__doc__)
 @peer_option
-@click.option("--processes", default=2)
-@click.option("--rounds", default=6)
+@click.option("--processes", default=3, help="Of each variant, since they differ by chance.")
+@click.option("--rounds", default=14, help="Of eager work; graphs are steadier and get fewer.")
 def main(peer: Path | None, processes: int, rounds: int) -> None:
-    rates: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder, running_daemon() as node:
-        runners = []
-        for i in range(processes):
-            outside = {"bare": {}} | ({"peer": peer_variables(peer, LIMIT, folder)} if peer else {})
-            for name, variables in outside.items():
-                node.commands.append(subprocess.Popen(COMMAND, env=os.environ | variables, **PIPES))
-                runners.append((name, node.commands[-1]))
-            # With so small a request, nearly all of a spill tenant's memory is made to move.
-            for name, options in {"sublet": [], "spill": ["--on-reclaim=spill"]}.items():
-                runners.append(
-                    (name, node.execute(f"{name}-{i}", GIB, LIMIT, options, COMMAND, **PIPES))
+        groups = [start_runners(node, peer, folder, index) for index in range(processes)]
+        [workloads] = {
+            each.stdout.readline().strip() for group in groups for each in group.values()
+        }
+        for workload in workloads.split(";"):
+            turns = groups * (rounds if "eager" in workload else max(1, rounds // 4))
+            results = [one_round(node, runners, workload) for runners in turns]
+            print(
+                f"{workload}: bare {spread([rates['bare'] for rates in results], 1)} steps a second"
+            )
+            for name in sorted(results[0].keys() - {"bare"}):
+                ratios = [rates[name] / rates["bare"] for rates in results]
+                low, median, high = statistics.quantiles(ratios)
+                print(
+                    f"  {name:8}{median:.3f} of bare (quartiles {low:.3f} and {high:.3f})",
+                    flush=True,
                 )
-        [workloads] = {process.stdout.readline().strip() for _, process in runners}
-        for workload in workloads.split(";") * rounds:
-            for name, process in random.sample(runners, len(runners)):
-                print(workload, file=process.stdin, flush=True)
-                rates[workload][name].append(float(process.stdout.readline()))
-    for workload, by_variant in rates.items():
-        print(f"{workload}, steps a second")
-        for name, figures in sorted(by_variant.items()):
-            ratio = statistics.median(figures) / statistics.median(by_variant["bare"])
-            print(f"  {name:7}{spread(figures, 1):36}{ratio:.3f} of bare")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """For each line that names a workload, runs it for a moment and prints its steps a second."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-SECONDS = 0.12
+SECONDS = 0.045
 
 
 def graphed(step: Callable[[], object]) -> Callable[[], object]:
@@ -46,6 +47,9 @@ def workloads() -> dict[str, Callable[[], object]]:
 
 if __name__ == "__main__":
     steps = workloads()
+    cores = sorted(os.sched_getaffinity(0))[-3::2]  # not two threads of one core
+    for thread in os.listdir("/proc/self/task"):  # noqa: PTH208
+        os.sched_setaffinity(int(thread), cores)
     print(";".join(steps), flush=True)
     for line in sys.stdin:
         step, count = steps[line.strip()], 0
