@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sublet.cli.check import check
-from sublet.manifests import LARGEST_FILE
+from sublet.manifests.reading import LARGEST_FILE
 
 REQUEST = "nvidia.com/container.app.gpu-memory.request"
 LIMIT = "nvidia.com/container.app.gpu-memory.limit"

@@ -14,7 +14,7 @@ from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.sizes import MIB, format_size
 
 if TYPE_CHECKING:
-    from sublet.manifests import Finding, FractionalContainer
+    from sublet.manifests.checking import Finding, FractionalContainer
 
 _HEADINGS = ("CONTAINER", "REQUEST", "LIMIT", "MODE", "GPUS", "OBJECT")
 
@@ -67,7 +67,7 @@ def check(files: tuple[str, ...], as_json: bool, contract: Contract) -> None:
 
     FILE is YAML or JSON, or - for standard input. A bad value exits with status 1.
     """
-    from sublet.manifests import FractionalContainer
+    from sublet.manifests.checking import FractionalContainer
 
     containers, failed = [], False
     for file in files:
@@ -93,7 +93,7 @@ def check(files: tuple[str, ...], as_json: bool, contract: Contract) -> None:
 
 
 def _check_path(path: str, contract: Contract) -> Iterator["Finding"]:
-    from sublet.manifests import Problem, check_file
+    from sublet.manifests.checking import Problem, check_file
 
     if path == "-" and sys.stdin is None:
         yield Problem("", "cannot read it: it is closed")

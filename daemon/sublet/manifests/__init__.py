@@ -1,0 +1,1 @@
+"""What `sublet check` does with a file."""
