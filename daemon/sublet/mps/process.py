@@ -58,7 +58,7 @@ class ControlDaemon:
             self.control = Handle.open(self._child.pid)
             self._store()
             if self._detach:
-                _join_cgroups_of_init(self._child.pid)
+                join_cgroups_of_init(self._child.pid)
         except OSError as error:
             raise HelperError(f"cannot start {self._protocol.tool}: {error}") from error
         finally:
@@ -126,7 +126,7 @@ class ControlDaemon:
             )
 
 
-def _join_cgroups_of_init(pid: int) -> None:
+def join_cgroups_of_init(pid: int) -> None:
     """When our container or unit stops, everything left in its cgroups is killed."""
     root = Path("/sys/fs/cgroup")
     for line in procfs.read(1, "cgroup").decode().splitlines():

@@ -110,11 +110,7 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command:
-                  - python3
-                  - -c
-                  - |
-                    {{- .Files.Get "files/mps_minder.py" | trim | nindent 20 }}
+                command: [python3, -m, sublet.mps.minder]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {privileged: true, runAsUser: 0}
           resources: {{ toJson .Values.resources }}

@@ -1,4 +1,4 @@
-"""The daemon's preStop hook: stays behind, and stops MPS once its last tenant has left.
+"""The chart's preStop hook: stays behind, and stops MPS once its last tenant has left.
 
 MPS outlives the Pod for its tenants' sake. If no daemon follows, as in a driver upgrade or at
 removal, nothing else would stop it, and it would keep the driver loaded.
@@ -14,7 +14,7 @@ from pathlib import Path
 from sublet.driver_files import MPS_TOOL
 from sublet.membership import find_member
 from sublet.mps.control import Protocol2
-from sublet.mps.process import ControlDaemon, _join_cgroups_of_init
+from sublet.mps.process import ControlDaemon, join_cgroups_of_init
 from sublet.procfs import Handle, peer_of
 from sublet.settings import Engine
 from sublet.state_dir import StateDir, read_record, socket_address
@@ -60,7 +60,7 @@ def mind(state: StateDir, leaving_daemon: int | None) -> None:
 def main() -> None:
     state = StateDir(Path(os.environ["SUBLET_STATE_DIR"]))
     leaving_daemon = daemon_pid(state)
-    _join_cgroups_of_init(os.getpid())
+    join_cgroups_of_init(os.getpid())
     if os.fork() == 0:
         os.setsid()
         nowhere = os.open(os.devnull, os.O_RDWR)
@@ -69,4 +69,5 @@ def main() -> None:
         mind(state, leaving_daemon)
 
 
-main()
+if __name__ == "__main__":
+    main()
