@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,13 +22,29 @@ def pytest_addoption(parser):
     parser.addoption("--require-cluster", action="store_true", help="fail instead of skipping")
 
 
+@cache
+def has_idle_gpu():
+    """The tests fill the first GPU, which must not be anybody's."""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    used = shutil.which(query[0]) and subprocess.run(query, capture_output=True).stdout.strip()
+    return bool(used) and used.isdigit() and int(used) < 100
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--require-cluster"):
+        report.outcome = "failed" if item.get_closest_marker("cluster") else report.outcome
+    return report
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--require-cluster") and not MARKER.exists():
         raise pytest.UsageError("--require-cluster: not inside the test cluster")
     for item in items:
         if item.get_closest_marker("cluster") and not MARKER.exists():
             item.add_marker(pytest.mark.skip(reason="needs the test cluster of tests/lab"))
-        if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
+        if item.get_closest_marker("gpu") and not has_idle_gpu():
             item.add_marker(pytest.mark.skip(reason="needs an idle NVIDIA GPU"))
         if item.get_closest_marker("root") and os.geteuid() != 0:
             item.add_marker(pytest.mark.skip(reason="needs root"))
