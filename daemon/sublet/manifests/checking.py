@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO
 
-from sublet.manifests.reading import Fields, Unquoted, UnreadableError, find_repeats, read_documents
+from sublet.manifests.reading import (
+    DEEPEST_NESTING,
+    TOO_DEEP,
+    Fields,
+    Unquoted,
+    UnreadableError,
+    find_repeats,
+    read_documents,
+)
 from sublet_statemachine.annotations import (
     KAI_MEMORY,
     KAI_PORTION,
@@ -68,7 +76,7 @@ def _check_document(
     document: object, place: str, contract: Contract, kind: str = "", depth: int = 1
 ) -> Iterator[Finding]:
     if depth > DEEPEST_NESTING:
-        raise UnreadableError(_TOO_DEEP)
+        raise UnreadableError(TOO_DEEP)
     if isinstance(document, list):
         for number, item in enumerate(document, 1):
             yield from _check_document(item, f"{place}, item {number}", contract, kind, depth + 1)
@@ -117,7 +125,7 @@ def _check_object(root: Fields, owner: str, contract: Contract) -> Iterator[Find
 
 def _walk(value: object, path: Path) -> Iterator[tuple[Path, Fields]]:
     if len(path) >= DEEPEST_NESTING:
-        raise UnreadableError(_TOO_DEEP)
+        raise UnreadableError(TOO_DEEP)
     children: Iterable[tuple[object, object]] = ()
     if isinstance(value, Fields):
         yield path, value

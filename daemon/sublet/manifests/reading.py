@@ -23,7 +23,7 @@ _NUMBER_OR_BOOLEAN = re.compile(
 )
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _JSON_SPACE = re.compile(r"[ \t\r\n]*")
-_TOO_DEEP = f"nested more than {DEEPEST_NESTING} levels deep"
+TOO_DEEP = f"nested more than {DEEPEST_NESTING} levels deep"
 
 
 class UnreadableError(Exception):
@@ -65,7 +65,7 @@ def _parse_json(text: str) -> list[object]:
         try:
             document, position = decoder.raw_decode(text, space.end())
         except RecursionError:
-            raise UnreadableError(_TOO_DEEP) from None
+            raise UnreadableError(TOO_DEEP) from None
         documents.append(document)
     return documents
 
@@ -119,7 +119,7 @@ class _YamlBuilder:
         if isinstance(start, yaml.ScalarEvent):
             value = _read_plain_scalar(start.value) if start.implicit[0] else start.value
         elif depth > DEEPEST_NESTING:
-            raise _unreadable_at(start.start_mark, _TOO_DEEP)
+            raise _unreadable_at(start.start_mark, TOO_DEEP)
         else:
             value = items = []
             while not isinstance(end := next(self._events), yaml.CollectionEndEvent):
