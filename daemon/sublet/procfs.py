@@ -84,6 +84,11 @@ class Handle:
         handle = cls.open(identity.pid)
         return handle if handle and handle.identity == identity else None
 
+    @classmethod
+    def exited(cls, pid: int) -> Self:
+        """Stands for a process that is gone: its descriptor is readable, as its pidfd would be."""
+        return cls(os.eventfd(1), Identity(pid, 0, _boot_id()))
+
     def has_exited(self) -> bool:
         poll = select.poll()
         poll.register(self.fd, select.POLLIN)

@@ -90,6 +90,8 @@ class Sampler:
                 found[pid] = member
             elif handle := Handle.open(pid):
                 found[pid] = Member(handle, roster.tenant_of(pid))
+            else:  # it died unseen, as during a restart, and its memory is on the way back
+                found[pid] = Member(Handle.exited(pid), None, time.monotonic())
         return found
 
 

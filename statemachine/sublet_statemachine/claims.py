@@ -59,26 +59,36 @@ def decide(
         # The one try harms nobody, and a hold may be all that has kept the allocation waiting.
         due = [claim for claim in waiting if now >= claim.deadline]
         return [Deny(claim, reason, True) if claim.retries else Retry(claim) for claim in due]
-    books = _Books(ledger, sum(claim.size for claim in claims if claim.retrying), restoring)
+    books = _Books(ledger, [claim for claim in claims if claim.retrying], restoring)
     return [decision for claim in waiting if (decision := books.decide(claim, now))]
 
 
 class _Books:
     """What is left for a claim after the ones before it."""
 
-    def __init__(self, ledger: Ledger, being_retried: int, restoring: int) -> None:
+    def __init__(self, ledger: Ledger, being_retried: Sequence[Claim], restoring: int) -> None:
         self.is_settled = not restoring
         self.gpu = ledger.gpu
         self.holdings = {holding.tenant: holding for holding in ledger.holdings}
         # The low figure decides who may retry and the high one who is harmed: both err safely.
-        self.surely_free = ledger.free - being_retried - restoring
+        self.surely_free = ledger.free - restoring
         self.soon_free = ledger.free + ledger.coming
         self.promised: Counter[str] = Counter()
         self.unattributed = ledger.unattributed
+        for tenant in {claim.tenant for claim in being_retried} & self.holdings.keys():
+            size = sum(claim.size for claim in being_retried if claim.tenant == tenant)
+            self.surely_free -= min(size, self._unused(tenant))
+
+    def _unused(self, tenant: str) -> int:
+        """The most that is set aside for a tenant, whatever size it names."""
+        holding = self.holdings[tenant]
+        return max(0, holding.request - holding.kept - self.promised[tenant])
 
     def decide(self, claim: Claim, now: float) -> Decision | None:
         if claim.retries >= MAX_RETRIES:
             return Deny(claim, "the driver keeps refusing it although the memory is free", True)
+        if claim.size > self.holdings[claim.tenant].request:
+            return Deny(claim, "that is more than its whole request; raise the request", False)
         fits_now = claim.size <= self.surely_free
         needed = claim.size + (claim.retries * RETRY_MARGIN if fits_now else 0)
         decision: Decision | None = None
@@ -92,17 +102,18 @@ class _Books:
                 if not fits_now:
                     return decision
                 decision = Retry(claim)  # only the margin is missing, and trying harms nobody
-        self.surely_free -= needed
-        self.soon_free -= needed
+        set_aside = min(needed, self._unused(claim.tenant))
+        self.surely_free -= set_aside
+        self.soon_free -= set_aside
         self.promised[claim.tenant] += claim.size
         return decision
 
     def _reclaim(self, claim: Claim, needed: int) -> Deny | Reclaim:
         claimant = self.holdings[claim.tenant]
-        unused = claimant.request - claimant.kept - self.promised[claim.tenant]
+        unused = self._unused(claim.tenant)
         shortfall = min(needed, unused) - self.soon_free
         beyond_request = (
-            f"only {format_size(max(0, unused))} of its request is unused, and what goes beyond "
+            f"only {format_size(unused)} of its request is unused, and what goes beyond "
             f"that is not free on {self.gpu}; raise the request"
         )
         if unused <= 0 or shortfall <= 0:

@@ -124,7 +124,6 @@ def test_a_failed_retry_widens_the_guess():
     assert "keeps refusing" in denial(ledger(9, OWNER), claim(4, retries=MAX_RETRIES)).reason
 
 
-@pytest.mark.xfail(reason="claims are not yet cut to the unused request", strict=True)
 @pytest.mark.parametrize("retrying", [False, True])
 def test_no_more_is_set_aside_for_a_claim_than_its_unused_request(retrying):
     node = ledger(8, holding("owner", 8, 7), OTHER)

@@ -48,7 +48,6 @@ def test_several_claims_at_once_are_all_served_by_no_more_victims_than_needed(no
     assert first.exits() and second.exits() and spared.is_alive()
 
 
-@pytest.mark.xfail(reason="a process that died unseen does not yet count as leaving")
 def test_a_claim_outlives_the_daemon_and_costs_no_second_victim(daemon):
     owner = daemon.tenant("owner", 10 * GIB).holding(0)
     victim, spared = borrowers(daemon, 7, 7)

@@ -85,7 +85,6 @@ def test_a_claim_beyond_the_request_is_denied(simulated):
     assert borrower.is_alive()
 
 
-@pytest.mark.xfail(reason="claims are not yet cut to the unused request", strict=True)
 def test_a_claim_beyond_the_request_keeps_no_free_memory_from_others(start_daemon):
     daemon = start_daemon("--claim-timeout=2")
     unruly, owner = daemon.tenant("unruly", GIB), daemon.tenant("owner", 8 * GIB).holding(0)
