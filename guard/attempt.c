@@ -27,8 +27,9 @@ static enum verdict judge(struct attempt *attempt, struct usage before) {
     /* Contexts are left out here, so that a program may ask for its whole request in one call.
      * The daemon still takes back no more than the request has room for. */
     int64_t request = share_of(attempt->gpu)->request;
+    int64_t rounded = round_up(request, attempt->kind == POOLED ? POOL_STEP : PAGE);
     attempt->within_request =
-        before.total < request && before.requested + attempt->bytes <= request;
+        before.total < request && before.requested + attempt->bytes <= rounded;
     if (attempt->kind == MANAGED) return GO_AHEAD; /* it takes no GPU memory until touched */
     if (gpu_is_held(attempt->gpu) && !attempt->granted) return HELD_FOR_CLAIM;
     return attempt->within_request || leaves_headroom(attempt, before) ? GO_AHEAD : NO_ROOM;

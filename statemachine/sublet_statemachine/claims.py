@@ -11,6 +11,7 @@ from sublet_statemachine.victims import Choice, Victim, choose
 MAX_RETRIES = 16
 # The driver needs a little more than the size asked for. Each retry that fails widens the guess.
 RETRY_MARGIN = 16 * MIB
+LARGEST_ROUNDING = 32 * MIB  # the step that a pool grows by
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class _Books:
     def decide(self, claim: Claim, now: float) -> Decision | None:
         if claim.retries >= MAX_RETRIES:
             return Deny(claim, "the driver keeps refusing it although the memory is free", True)
-        if claim.size > self.holdings[claim.tenant].request:
+        if claim.size >= self.holdings[claim.tenant].request + LARGEST_ROUNDING:
             return Deny(claim, "that is more than its whole request; raise the request", False)
         fits_now = claim.size <= self.surely_free
         needed = claim.size + (claim.retries * RETRY_MARGIN if fits_now else 0)

@@ -16,7 +16,7 @@ def test_a_whole_request_is_taken_back_from_two_borrowers_in_one_call(either, mo
     bystander = either.tenant("bystander", either.part(0.1), None, mode).holding(either.part(0.05))
     first, second = borrower(either, "first", 0.45, mode), borrower(either, "second", 0, mode)
     second.fill()
-    request = either.part(0.65)
+    request = either.part(0.65) + MIB  # no whole number of pages, as with KAI's portions
     owner = either.tenant("owner", request, request + 2 * GIB, mode)
     assert owner.open_context() == OK
     assert owner.plain(request) == OK
