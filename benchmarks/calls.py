@@ -62,10 +62,15 @@ def main(peer: Path | None, rounds: int, long_rounds: int) -> None:
                 ).items():
                     results[name][variant].append(figure)
     for name, by_variant in sorted(results.items()):
-        bare = statistics.median(by_variant["bare"])
-        print(name)
+        print(f"{name:45}added: median, best")
+        bare = by_variant["bare"]
         for variant, figures in by_variant.items():
-            print(f"  {variant:7}{spread(figures):36}{statistics.median(figures) - bare:+,.0f}")
+            # A busy host only adds time, so the best rounds tell most about a short call.
+            median, best = (
+                statistics.median(figures) - statistics.median(bare),
+                min(figures) - min(bare),
+            )
+            print(f"  {variant:7}{spread(figures):43}{median:+,.0f}, {best:+,.0f}")
 
 
 if __name__ == "__main__":

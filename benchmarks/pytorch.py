@@ -1,8 +1,8 @@
 """PyTorch's speed on a real GPU: bare, under sublet, as a spill tenant, and under the peer.
 
-Eager PyTorch is bound by the processor, whose speed drifts. So all run on the same two cores, in
-short turns and random order, and each turn is compared with bare's in the same round. The daemon
-is stopped during the turns that are not sublet's. "control" is bare again, and shows the noise.
+Small eager work is bound by the processor, whose speed drifts. So the variants take short turns in
+random order, and each turn is compared with bare's in the same round. The daemon is stopped
+during the turns that are not sublet's. "control" is bare again, and shows the noise.
 """
 
 import os
@@ -51,8 +51,8 @@ def one_round(node: Any, runners: dict[str, Any], workload: str) -> dict[str, fl
 
 @click.command(help=__doc__)
 @peer_option
-@click.option("--processes", default=3, help="Of each variant, since they differ by chance.")
-@click.option("--rounds", default=14, help="Of eager work; graphs are steadier and get fewer.")
+@click.option("--processes", default=2, help="Of each variant, since they differ by chance.")
+@click.option("--rounds", default=20, help="Of eager inference; the rest is steadier.")
 def main(peer: Path | None, processes: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder, running_daemon() as node:
         groups = [start_runners(node, peer, folder, index) for index in range(processes)]
@@ -60,7 +60,7 @@ def main(peer: Path | None, processes: int, rounds: int) -> None:
             each.stdout.readline().strip() for group in groups for each in group.values()
         }
         for workload in workloads.split(";"):
-            turns = groups * (rounds if "eager" in workload else max(1, rounds // 4))
+            turns = groups * (rounds if workload == "inference, eager" else max(1, rounds // 5))
             results = [one_round(node, runners, workload) for runners in turns]
             print(
                 f"{workload}: bare {spread([rates['bare'] for rates in results], 1)} steps a second"
@@ -68,10 +68,9 @@ def main(peer: Path | None, processes: int, rounds: int) -> None:
             for name in sorted(results[0].keys() - {"bare"}):
                 ratios = [rates[name] / rates["bare"] for rates in results]
                 low, median, high = statistics.quantiles(ratios)
-                print(
-                    f"  {name:8}{median:.3f} of bare (quartiles {low:.3f} and {high:.3f})",
-                    flush=True,
-                )
+                best = max(r[name] for r in results) / max(r["bare"] for r in results)
+                quartiles = f"quartiles {low:.3f} and {high:.3f}"
+                print(f"  {name:8}{median:.3f} of bare ({quartiles}); best turns {best:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """For each line that names a workload, runs it for a moment and prints its steps a second."""
 
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -26,7 +25,7 @@ def workloads() -> dict[str, Callable[[], object]]:
     layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
     model = nn.TransformerEncoder(layer, 6).to("cuda", torch.bfloat16)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True, capturable=True)
-    batch = torch.randn(16, 512, 1024, device="cuda", dtype=torch.bfloat16)
+    batch = torch.randn(48, 512, 1024, device="cuda", dtype=torch.bfloat16)
 
     def train() -> None:
         optimizer.zero_grad()
@@ -47,9 +46,6 @@ def workloads() -> dict[str, Callable[[], object]]:
 
 if __name__ == "__main__":
     steps = workloads()
-    cores = sorted(os.sched_getaffinity(0))[-3::2]  # not two threads of one core
-    for thread in os.listdir("/proc/self/task"):  # noqa: PTH208
-        os.sched_setaffinity(int(thread), cores)
     print(";".join(steps), flush=True)
     for line in sys.stdin:
         step, count = steps[line.strip()], 0
