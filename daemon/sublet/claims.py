@@ -87,7 +87,8 @@ class Claims:
         for claim in current:
             if (waiting := self._open.get(claim.id)) and not waiting.claim.retrying:
                 waiting.has_waited, card.claimed_at = True, now
-                waiting.story.waiting()
+                # Soon, so that the actions that were just started come first in the story.
+                asyncio.get_running_loop().call_soon(waiting.story.waiting)
         self._update_hold(card)
 
     def _update_hold(self, card: Card) -> None:

@@ -106,7 +106,7 @@ class ReclaimStory:
         self._reporter.notice(Notice("WouldReclaim", text, tenant.subject, self.story.id))
 
     def waiting(self) -> None:
-        if not self._open_step or self._open_step.name != "wait for memory":
+        if not self.is_over and not (self._open_step and self._open_step.name == "wait for memory"):
             self._next("wait for memory", "waited for the driver to free the memory")
 
     def retrying(self) -> None:
