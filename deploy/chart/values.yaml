@@ -8,7 +8,11 @@ imagePullSecrets: []
 # Options of `sublet run`. A changed value replaces the daemons, and no tenant stops.
 options:
   engine: guard
-  claimTimeout: 30
+  onReclaim: terminate
+  claimTimeout: 60
+  hostBudget: "" # such as 64Gi; half of the node's memory if empty
+  returnDelay: 5
+  suspendTimeout: 3600
   mpsTimeout: 30
   annotationPrefix: nvidia.com/container.
   failOpen: false
