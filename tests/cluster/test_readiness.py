@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,7 +83,8 @@ def test_mps_cannot_start_then_the_guard_cannot_load(pods):
     mps_tool.chmod(0o755)
     assert is_ready()
 
-    [guard] = (daemon.state / "lib").iterdir()
+    # The smaller is the plain build, which the self-test uses.
+    guard = min((daemon.state / "lib").iterdir(), key=lambda path: path.stat().st_size)
     sound = guard.rename(daemon.folder / "guard")
     guard.write_text("not a library")
     ask(StateDir(daemon.state), "checks")
@@ -126,6 +128,8 @@ class Service(Daemon):
         (units / "sublet.service").write_text(unit)
         (units / "sublet.service.d/test.conf").write_text(
             f"[Service]\nRestart=no\nStandardError=append:{self.folder}/log\n"
+            # The checkout may lie in /tmp, which the unit hides.
+            f"BindReadOnlyPaths={UNIT.parents[1]} {sys.prefix}\n"
         )
         for target in ("default", "basic"):
             (units / f"{target}.target").write_text("[Unit]\nDescription=empty\n")

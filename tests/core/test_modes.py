@@ -1,9 +1,10 @@
 import itertools
+from pathlib import Path
 
 import pytest
 
 from sublet_statemachine.fraction import Mode
-from sublet_statemachine.modes import TRANSITIONS, GpuMode, Hold, State
+from sublet_statemachine.modes import TRANSITIONS, GpuMode, Hold, State, diagram
 
 IDLE, SLICING, SHARING, DRAINING = State.IDLE, State.TIME_SLICING, State.SM_SHARING, State.DRAINING
 
@@ -69,6 +70,10 @@ def test_a_gpu_drains_until_the_last_hold_is_lifted():
 
 def test_an_mps_fault_leaves_time_slicing_alone():
     assert moves(in_state(SLICING), Mode.TIME_SLICING, holds={Hold.MPS_FAULT}) == []
+
+
+def test_the_manual_shows_the_table():
+    assert diagram() in (Path(__file__).parents[2] / "docs/modes.md").read_text()
 
 
 @pytest.mark.parametrize("before", State)

@@ -74,6 +74,7 @@ def test_so_is_one_with_several_contexts(scene):
 
 def test_so_is_one_that_does_not_answer(scene):
     scene = scene("spill", "--host-budget=1300Mi")
+    eventually(lambda: scene.daemon.status()["host_memory"]["used_bytes"])  # it takes orders
     scene.borrower.kill(signal.SIGSTOP)
     scene.claim()
     assert "did not answer" in scene.why_it_fell_back()

@@ -7,6 +7,7 @@ import platform
 import subprocess
 import tarfile
 import uuid
+from pathlib import Path
 
 import grpc
 
@@ -115,6 +116,8 @@ class Containerd:
     def close(self):
         for sandbox in self._sandboxes:
             self._call("RuntimeService/RemovePodSandbox", {1: sandbox})
+        # A container that exits by itself at that moment is cleared away in the background.
+        eventually(lambda: f"{self.folder}/state" not in Path("/proc/mounts").read_text())
         self._channel.close()
         self._process.terminate()
         self._process.wait()
