@@ -1,4 +1,4 @@
-"""Hands the node's current figures to OpenTelemetry, as a metric producer.
+"""Hands the node's current figures to Prometheus, and to OpenTelemetry as a metric producer.
 
 Observable instruments would not do: the SDK remembers every set of labels that it has seen, so it
 grows with each tenant that ever ran, and from the 2,000th on it merges new ones into one series.
@@ -7,7 +7,7 @@ grows with each tenant that ever ran, and from the 2,000th on it merges new ones
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,8 +21,12 @@ from opentelemetry.sdk.metrics.export import (
     Sum,
 )
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import Metric as Family
 
 Labels = dict[str, str]
+SCRAPE_SECONDS = 10
+_UNITS = {"": "", "s": "seconds", "By": "bytes", "%": "percent"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,30 +49,49 @@ class Producer(MetricProducer):
         self._loop = asyncio.get_running_loop()
 
     def produce(self, timeout_millis: float = 10_000) -> list[ScopeMetrics]:
+        metrics = [_metric(*each) for each in self._series(timeout_millis / 1000).items()]
+        return [ScopeMetrics(InstrumentationScope("sublet.node"), metrics, "")]
+
+    def collect(self) -> Iterator[Family]:
+        """For Prometheus. By way of OpenTelemetry's exporter, a scrape takes twice as long."""
+        return (_family(*each) for each in self._series(SCRAPE_SECONDS).items())
+
+    def _series(self, seconds: float) -> dict[Instrument, list[Point]]:
         """Runs on an exporter's thread. Only the event loop may read the daemon's data."""
 
         async def snapshot() -> list[Point]:
             return list(self._observe())
 
-        points = asyncio.run_coroutine_threadsafe(snapshot(), self._loop)
-        by_instrument: defaultdict[Instrument, list[Point]] = defaultdict(list)
-        for point in points.result(timeout_millis / 1000):
-            by_instrument[point.instrument].append(point)
-        metrics = [_metric(*each) for each in by_instrument.items()]
-        known = [metric for metric in metrics if metric.data.data_points]
-        return [ScopeMetrics(InstrumentationScope("sublet.node"), known, "")]
+        series: defaultdict[Instrument, dict[tuple[str, ...], Point]] = defaultdict(dict)
+        for point in asyncio.run_coroutine_threadsafe(snapshot(), self._loop).result(seconds):
+            if point.value is not None:
+                known, key = series[point.instrument], tuple(point.labels.values())
+                # Two tenants may have the same name, and a series may appear only once.
+                if key in known:
+                    point = point._replace(value=point.value + (known[key].value or 0))
+                known[key] = point
+        return {instrument: list(points.values()) for instrument, points in series.items()}
 
 
 def _metric(instrument: Instrument, points: list[Point]) -> Metric:
     now = time.time_ns()
-    series: dict[tuple[str, ...], NumberDataPoint] = {}
-    for _, labels, value, since in points:
-        if value is not None:
-            key = tuple(labels.values())
-            # Two tenants may have the same name, and a series may appear only once.
-            total = value + series[key].value if key in series else value
-            series[key] = NumberDataPoint(labels, int((since or 0) * 1e9), now, total)
-    data: Gauge | Sum = Gauge(list(series.values()))
+    data: Gauge | Sum = Gauge(
+        [
+            NumberDataPoint(labels, int((since or 0) * 1e9), now, value or 0)
+            for _, labels, value, since in points
+        ]
+    )
     if points[0].counted_since:
         data = Sum(data.data_points, AggregationTemporality.CUMULATIVE, is_monotonic=True)
     return Metric(instrument.name, instrument.description, instrument.unit, data)
+
+
+def _family(instrument: Instrument, points: list[Point]) -> Family:
+    is_counter = bool(points[0].counted_since)
+    family = (CounterMetricFamily if is_counter else GaugeMetricFamily)(
+        instrument.name.replace(".", "_"), instrument.description, unit=_UNITS[instrument.unit]
+    )
+    name = f"{family.name}_total" if is_counter else family.name
+    for point in points:
+        family.add_sample(name, point.labels, point.value or 0)
+    return family

@@ -27,12 +27,6 @@ if TYPE_CHECKING:
 WAITING_TRACES = 512
 
 
-class _ScrapeReader(PrometheusMetricReader):
-    def __init__(self, registry: CollectorRegistry, producer: Producer) -> None:
-        super().__init__(scope_info_enabled=False, registry=registry)
-        self._metric_producers = (producer,)  # the one reader whose constructor does not take it
-
-
 class Telemetry:
     def __init__(self, daemon: "Daemon") -> None:
         node, reporter, resource = daemon.node, daemon.reporter, _resource(daemon.settings)
@@ -41,7 +35,10 @@ class Telemetry:
         producer = Producer(lambda: gauges.observe(daemon, usage, self.utilization))
         self._registry = CollectorRegistry()
         self._scraper = ThreadPoolExecutor(1, "scrape")  # the reader takes one scrape at a time
-        readers: list[MetricReader] = [_ScrapeReader(self._registry, producer)]
+        self._registry.register(producer)
+        readers: list[MetricReader] = [
+            PrometheusMetricReader(scope_info_enabled=False, registry=self._registry)
+        ]
         if exporter := otlp.metric_exporter():
             readers.append(PeriodicExportingMetricReader(exporter, metric_producers=[producer]))
         self._meters = MeterProvider(readers, resource)
