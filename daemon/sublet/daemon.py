@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -99,6 +100,7 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         if self.plugin:
             self.plugin.lock()
+        gc.freeze()  # or each full collection stalls the loop to walk the libraries' objects
         self.node.restore()
         runner = await http.serve(self)
         control = await Control(self).start()
