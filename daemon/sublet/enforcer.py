@@ -10,8 +10,6 @@ from sublet.survey import Survey
 from sublet.tasks import nap
 from sublet.watchdog import Watchdog
 
-# A killed process takes the driver some 150 ms to clear, and the watchdog has 250 ms in all.
-REST_SECONDS = 0.05
 CLAIM_SECONDS = 0.002
 
 
@@ -25,6 +23,7 @@ class Enforcer:
         self.on_ledger: list[Callable[[Card], None]] = []  # a card's processes were listed anew
 
     async def run(self) -> None:
+        self._survey.start_glancing()
         suspects: list[Card] = []
         while True:
             claims = self._claims.snapshot()
@@ -42,4 +41,5 @@ class Enforcer:
             self.looked_at = time.monotonic()
             if not suspects:
                 hurried = claims and not self._survey.fault
-                await nap(self._node.wake, CLAIM_SECONDS if hurried else REST_SECONDS)
+                seconds = CLAIM_SECONDS if hurried else self._survey.seconds_to_rest
+                await nap(self._node.wake, seconds)

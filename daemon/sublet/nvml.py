@@ -1,6 +1,7 @@
 """The one adapter for NVML. Its calls can hang for ever, so they run on a thread of their own."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -35,17 +36,18 @@ class Limits:
 
 
 class Nvml:
-    """Every method but `call` blocks, and is meant to be passed to `call`."""
+    """Every method but `call` blocks, and is meant for `call` or `in_turn`."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "nvml")
+        self._turn = threading.Lock()
         self._overdue: asyncio.Future[Any] | None = None
         self._handles: dict[str, Any] = {}
 
     async def call(self, function: Callable[..., T], *arguments: Any, seconds: float) -> T:
         if self._overdue and not self._overdue.done():
             raise DriverError("NVML does not answer")
-        future = asyncio.wrap_future(self._thread.submit(function, *arguments))
+        future = asyncio.wrap_future(self._thread.submit(self.in_turn, function, *arguments))
         await asyncio.wait([future], timeout=seconds)
         if not future.done():
             self._overdue = future
@@ -55,6 +57,11 @@ class Nvml:
             return future.result()
         except NvmlError as error:
             raise DriverError(f"NVML: {error}") from error
+
+    def in_turn(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Has no deadline, so it is for a thread that nobody waits for."""
+        with self._turn:
+            return function(*arguments)
 
     def open(self) -> Driver:
         """Also serves to start afresh after the driver has lost a GPU."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 
 from sublet.membership import Roster
 from sublet.nvml import Nvml, NvmlError
@@ -12,12 +11,6 @@ from sublet_statemachine.ledger import Life
 
 # A process that takes longer than this to die is stuck in the driver.
 LEAVING_SECONDS = 10
-
-
-class Depth(IntEnum):
-    GLANCE = 0  # list the processes only if the free memory has changed
-    LIST = 1
-    CAREFUL = 2  # also see which of them are already on their way out
 
 
 @dataclass(eq=False)
@@ -41,41 +34,37 @@ class Member:
 class Reading:
     at: float
     free: int
-    members: dict[Member, int] | None = None  # None: as before
+    members: dict[Member, int]
 
 
 class Sampler:
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
-        self._free: dict[str, int] = {}
         self._members: dict[str, dict[int, Member]] = {}
 
     def read(
-        self, depths: Mapping[str, Depth], roster: Callable[[], Roster]
+        self, careful: Mapping[str, bool], roster: Callable[[], Roster]
     ) -> dict[str, Reading | str]:
-        """A reading for each GPU, or why there is none."""
+        """A reading for each GPU, or why there is none. A careful one also sees who is exiting."""
         readings: dict[str, Reading | str] = {}
-        for uuid, depth in depths.items():
+        for uuid, is_careful in careful.items():
             try:
-                readings[uuid] = self._read(uuid, depth, roster)
+                readings[uuid] = self._read(uuid, is_careful, roster)
             except NvmlError as error:
                 readings[uuid] = str(error)
         return readings
 
-    def _read(self, uuid: str, depth: Depth, roster: Callable[[], Roster]) -> Reading:
-        at, free = time.monotonic(), self._nvml.free(uuid)
-        if depth is Depth.GLANCE and free == self._free.get(uuid):
-            return Reading(at, free)
-        used = self._nvml.processes(uuid)
+    def _read(self, uuid: str, careful: bool, roster: Callable[[], Roster]) -> Reading:
+        at, free, used = time.monotonic(), self._nvml.free(uuid), self._nvml.processes(uuid)
         known = self._members.get(uuid, {})
         members = {pid: m for pid in used if (m := known.get(pid)) and not _is_recycled(m)}
         if len(members) < len(used):
             members |= self._identify(used.keys() - members.keys(), roster())
             # Only a figure read after the pidfd was opened is sure to be of that very process.
             at, free, used = time.monotonic(), self._nvml.free(uuid), self._nvml.processes(uuid)
-        self._free[uuid], self._members[uuid] = free, members
+        self._members[uuid] = members
         sizes = {member: used[pid] for pid, member in members.items() if pid in used}
-        if depth is Depth.CAREFUL:
+        if careful:
             for member in sizes:
                 if member.leaving_since is None and member.handle.is_leaving():
                     member.leaving_since = at

@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from sublet.card import Card
+from sublet.guard.pages import TenantPages
 from sublet.membership import Roster
 from sublet.node import Node
-from sublet.nvml import DriverError, Nvml
-from sublet.sampler import Depth, Member, Reading, Sampler
+from sublet.nvml import DriverError, Nvml, NvmlError
+from sublet.sampler import Member, Reading, Sampler
 from sublet.settings import Engine
 from sublet.state_dir import StartError
 from sublet.tenant import Tenant
@@ -22,7 +25,9 @@ from sublet_statemachine.watchdog import Account
 
 log = logging.getLogger(__name__)
 
-LIST_SECONDS = 0.5  # also how often a GPU without tenants is looked at
+# A killed process takes the driver some 150 ms to clear, and the watchdog has 250 ms in all.
+GLANCE_SECONDS = 0.07
+LIST_SECONDS = 0.5  # every GPU is listed this often, whether or not it seems to have changed
 REOPEN_SECONDS = 2
 OPEN_SECONDS = 60  # NVML takes seconds a GPU to start where persistence mode is off
 
@@ -34,7 +39,7 @@ class _Seen:
     at: float = float("-inf")
     members: dict[Member, int] = field(default_factory=dict)
     unlisted: Unlisted = field(default_factory=lambda: Unlisted(since=time.monotonic()))
-    activity: dict[str, bytes] = field(default_factory=dict)
+    activity: dict[TenantPages, bytes] = field(default_factory=dict)
     published: dict[str, tuple[bytes, dict[int, int]]] = field(default_factory=dict)
 
 
@@ -45,6 +50,7 @@ class Survey:
         self._sampler = Sampler(nvml)
         self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)
         self._opened_at = float("-inf")
+        self._all_listed_at = float("-inf")
         self._next_look: list[asyncio.Future[None]] = []
         self.fault: str | None = "NVML has not answered yet"
         self.lost: dict[str, str] = {}
@@ -66,9 +72,7 @@ class Survey:
 
     async def fresh_look(self, cards: list[Card], seconds: float) -> None:
         """Returns after a look that began later than this call, or when the time is over."""
-        for card in cards:
-            card.outdated = True
-        self._node.wake.set()
+        self._outdate(cards)
         self._next_look.append(looked := asyncio.get_running_loop().create_future())
         await asyncio.wait([looked], timeout=seconds)
 
@@ -85,6 +89,46 @@ class Survey:
             for tenant in card.tenants.values()
             for pid, account in self._node.pages[tenant.id].accounts(card.gpu.uuid).items()
         )
+
+    def start_glancing(self) -> None:
+        """Asks for a look whenever a GPU has changed.
+
+        On a thread, as waking the event loop for each glance would cost more than the glance.
+        """
+        loop = asyncio.get_running_loop()
+
+        def keep_glancing() -> None:
+            while True:
+                time.sleep(GLANCE_SECONDS)
+                if changed := self._nvml.in_turn(self._changed_cards):
+                    loop.call_soon_threadsafe(self._outdate, changed)
+
+        threading.Thread(target=keep_glancing, name="glance", daemon=True).start()
+
+    def _changed_cards(self) -> list[Card]:
+        cards = list(self._node.cards.values())  # the copy is atomic
+        return [card for card in cards if card.tenants and not self._is_as_seen(card)]
+
+    def _is_as_seen(self, card: Card) -> bool:
+        if not (ledger := card.ledger):
+            return True  # lost, or not listed yet
+        activity = self._seen[card.gpu.uuid].activity
+        with suppress(NvmlError, OSError, ValueError):  # a tenant's pages may close under us
+            is_still = all(map(TenantPages.is_still, activity, activity.values()))
+            return is_still and self._nvml.free(card.gpu.uuid) == ledger.free
+        return False
+
+    def _outdate(self, cards: list[Card]) -> None:
+        for card in cards:
+            card.outdated = True
+        self._node.wake.set()
+
+    @property
+    def seconds_to_rest(self) -> float:
+        """Until the next look, if nothing asks for one."""
+        if self.fault or any(card.residue for card in self._node.cards.values()):
+            return GLANCE_SECONDS
+        return self._all_listed_at + LIST_SECONDS - time.monotonic()
 
     async def look(self, careful: Collection[Card] = ()) -> list[Card]:
         """Returns the cards whose processes were listed anew."""
@@ -123,23 +167,18 @@ class Survey:
 
     async def _look(self, careful: Collection[Card]) -> list[Card]:
         node, now = self._node, time.monotonic()
-        # Read first: a guard trusts a figure only if its process has done nothing since.
-        activity = {tenant: pages.activity() for tenant, pages in node.pages.items()}
-        depths = {}
-        for uuid, card in node.cards.items():
-            seen = self._seen[uuid]
-            if card in careful:
-                depths[uuid] = Depth.CAREFUL
-            elif card.outdated or card.residue or now - seen.at > LIST_SECONDS:
-                depths[uuid] = Depth.LIST
-            elif card.tenants:
-                busy = any(activity[each] != seen.activity.get(each) for each in card.tenants)
-                depths[uuid] = Depth.LIST if busy else Depth.GLANCE
-            card.outdated = False
-        if not depths:
+        cards = list(node.cards.values())
+        if self.fault or now - self._all_listed_at >= LIST_SECONDS:
+            self._all_listed_at = now
+        elif not (cards := [c for c in cards if c in careful or c.outdated or c.residue]):
             return []
+        for card in cards:
+            card.outdated = False
+        # Read first: a guard trusts a figure only if its process has done nothing since.
+        activity = {each: node.pages[each].activity() for card in cards for each in card.tenants}
+        wanted = {card.gpu.uuid: card in careful for card in cards}
         readings = await self._nvml.call(
-            self._sampler.read, depths, self._roster, seconds=FRESH_SECONDS
+            self._sampler.read, wanted, self._roster, seconds=FRESH_SECONDS
         )
         return [
             node.cards[uuid]
@@ -154,16 +193,11 @@ class Survey:
         uuid, seen = card.gpu.uuid, self._seen[card.gpu.uuid]
         card.hold(Hold.GPU_LOST, isinstance(reading, str))
         if isinstance(reading, str):
-            self.lost[uuid], card.ledger, seen.at = reading, None, time.monotonic()
+            self.lost[uuid], card.ledger = reading, None
             return False
         self.lost.pop(uuid, None)
-        if reading.members is None:
-            card.ledger = card.ledger and replace(card.ledger, measured_at=reading.at)
-            card.page.still_true()
-            return False
-
         seen.at, seen.members = reading.at, reading.members
-        seen.activity = {each: activity.get(each, b"") for each in card.tenants}
+        seen.activity = {self._node.pages[each]: activity.get(each, b"") for each in card.tenants}
         card.ledger = self._ledger(card, reading.free)
         card.page.publish(card.ledger)
         self._publish(card, card.ledger)
@@ -197,9 +231,10 @@ class Survey:
     def _publish(self, card: Card, ledger: Ledger) -> None:
         seen, published = self._seen[card.gpu.uuid], {}
         for holding in ledger.holdings:
-            activity = seen.activity[holding.tenant]
+            pages = self._node.pages[holding.tenant]
+            activity = seen.activity[pages]
             used = {process.pid: process.used for process in holding.running}
             published[holding.tenant] = (activity, used)
             if published[holding.tenant] != seen.published.get(holding.tenant):
-                self._node.pages[holding.tenant].publish(card.gpu.uuid, used, activity)
+                pages.publish(card.gpu.uuid, used, activity)
         seen.published = published

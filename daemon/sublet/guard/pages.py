@@ -24,6 +24,7 @@ _LEDGER_HEADER = struct.Struct("II")
 _SLOT = struct.Struct("II")
 _ACCOUNT = struct.Struct("7q")
 _ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
+_FIRST_SLOTS_END = _LEDGER_HEADER.size + 7 * _SLOT.size  # one cache line
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -88,9 +89,6 @@ class GpuPage:
     def publish(self, ledger: Ledger) -> None:
         self._page.free = ledger.free
         self._page.claimable = ledger.free + ledger.coming + ledger.borrowed
-        self.still_true()
-
-    def still_true(self) -> None:
         self._page.measured_at = time.monotonic_ns()
 
     def hold(self, held: bool) -> None:
@@ -126,7 +124,12 @@ class TenantPages:
 
     def activity(self) -> bytes:
         """Differs from the last whenever a process has allocated or freed."""
-        return os.pread(self._ledger.fileno(), _ACCOUNTS_OFFSET, 0)
+        fd = self._ledger.fileno()
+        first = os.pread(fd, _FIRST_SLOTS_END, 0)
+        return first if _slots_end(first) <= _FIRST_SLOTS_END else os.pread(fd, _ACCOUNTS_OFFSET, 0)
+
+    def is_still(self, activity: bytes) -> bool:
+        return os.pread(self._ledger.fileno(), len(activity) or 1, 0) == activity
 
     def publish(self, uuid: str, used: Mapping[int, int], activity: bytes) -> None:
         """Tells the guards what NVML measured, by PID, after `activity` was read."""
@@ -159,9 +162,12 @@ class TenantPages:
         return owners
 
 
+def _slots_end(activity: bytes) -> int:
+    used: int = _LEDGER_HEADER.unpack_from(activity.ljust(_LEDGER_HEADER.size, b"\0"))[0]
+    return _LEDGER_HEADER.size + min(used, MAX_SLOTS) * _SLOT.size
+
+
 def _read_slots(activity: bytes) -> list[tuple[int, int]]:
-    if len(activity) < _ACCOUNTS_OFFSET:
+    if len(activity) < (end := _slots_end(activity)):
         return []
-    used = min(_LEDGER_HEADER.unpack_from(activity)[0], MAX_SLOTS)
-    start = _LEDGER_HEADER.size
-    return list(_SLOT.iter_unpack(activity[start : start + used * _SLOT.size]))
+    return list(_SLOT.iter_unpack(activity[_LEDGER_HEADER.size : end]))
