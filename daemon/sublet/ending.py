@@ -28,11 +28,14 @@ class Ender:
         for member in members:
             member.leaving_since = time.monotonic()
 
-    async def end(self, tenant: Tenant, members: Collection[Member], why: str) -> str | None:
-        """Returns what went wrong, if anything did."""
-        told = self._tellers.submit(_tell, [member.handle.pid for member in members], why)
+    async def tell(self, pids: list[int], why: str) -> None:
+        told = self._tellers.submit(_tell, pids, why)
         await asyncio.wait([asyncio.wrap_future(told)], timeout=TELL_SECONDS)
         told.cancel()
+
+    async def end(self, tenant: Tenant, members: Collection[Member], why: str) -> str | None:
+        """Returns what went wrong, if anything did."""
+        await self.tell([member.handle.pid for member in members], why)
         await self._mps.terminate(tenant, [member.handle for member in members])
         fault = None
         for member in members:

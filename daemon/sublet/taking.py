@@ -12,6 +12,7 @@ from sublet.parking.budget import Budget, NoRoomError
 from sublet.parking.spilling import QUIET_SECONDS, SpillError, Spilling, seconds_to_spill
 from sublet.parking.suspension import Suspension, seconds_to_suspend
 from sublet.reclaim_story import ReclaimStory
+from sublet.reports import Step
 from sublet.sampler import Member
 from sublet.settings import Engine
 from sublet.subprocesses import HelperError
@@ -53,9 +54,8 @@ class Taker:
         step = story.begin(OnReclaim.SPILL, tenant, victim)
         try:
             await self._order_spills(tenant, victim.spill, last_chance)
-            if not story.is_over:  # or the tenant may have grown again
-                await self._see_it_gone(card, tenant, victim)
-            story.done(tenant, victim, step)
+            await self._see_it_gone(story, card, victim)
+            await self._survived(story, tenant, victim, step)
         except (SpillError, NoRoomError) as error:
             # The next look finds the claim still open, and this tenant with nothing to spill.
             tenant.spill_barred_until = time.monotonic() + BARRED_SECONDS
@@ -92,13 +92,22 @@ class Taker:
         if size > 0:
             raise SpillError("too few of its processes take orders")
 
-    async def _see_it_gone(self, card: Card, tenant: Tenant, victim: Victim) -> None:
+    async def _see_it_gone(self, story: ReclaimStory, card: Card, victim: Victim) -> None:
         """The guard's word is the tenant's own, so only NVML's counts."""
         await self._survey.fresh_look([card], seconds=1)
         holdings = card.ledger.holdings if card.ledger else ()
-        used = sum(holding.used for holding in holdings if holding.tenant == tenant.id)
-        if (excess := used - (victim.holding.kept - victim.spill)) > SPILL_TOLERANCE:
+        held = sum(h.kept + h.shedding for h in holdings if h.tenant == victim.holding.tenant)
+        excess = held - (victim.holding.kept - victim.spill)
+        # Once the claim is over, the tenant may have grown again.
+        if excess > SPILL_TOLERANCE and not story.is_over:
             raise SpillError(f"the driver still shows {format_size(excess)} of it in use")
+
+    async def _survived(
+        self, story: ReclaimStory, tenant: Tenant, victim: Victim, step: Step
+    ) -> None:
+        story.done(tenant, victim, step)
+        pids = [process.pid for process in victim.processes or victim.holding.processes]
+        await self._ender.tell(pids, story.why(OnReclaim(step.name), victim))
 
     async def _suspend_or_end(
         self,
@@ -118,7 +127,7 @@ class Taker:
             step = story.begin(OnReclaim.SUSPEND, tenant, victim)
             try:
                 await self._suspend(tenant, members, last_chance)
-                return story.done(tenant, victim, step)
+                return await self._survived(story, tenant, victim, step)
             except (HelperError, NoRoomError) as error:
                 story.failed(tenant, step, str(error))
             members = [member for member in members if member.handle.pid not in tenant.suspended]
@@ -147,7 +156,10 @@ class Taker:
                 await self._suspension.suspend(
                     tenant, member.handle.identity, sizes[member], seconds
                 )
-                member.leaving_since = None
+        # A look that began earlier would show them as borrowers once more.
+        await self._survey.fresh_look(self._node.cards_of(tenant), seconds=1)
+        for member in members:
+            member.leaving_since = None
 
 
 def _check_time(expected: float, left: float) -> None:

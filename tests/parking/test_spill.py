@@ -12,7 +12,8 @@ def test_only_what_the_claim_needs_moves_and_the_borrower_runs_on(scene):
     assert 2 * UNIT < scene.parked() <= 3 * UNIT
     assert scene.borrower.launch() == OK
     assert "spilled to the host" in scene.daemon.sublet("status").stdout
-    assert eventually(lambda: scene.daemon.notices("Spilled"))
+    [notice] = eventually(lambda: scene.daemon.notices("Spilled"))
+    eventually(lambda: notice["trace_id"] in scene.daemon.stderr_of("borrower"))
     scene.comes_back()
 
 
