@@ -53,6 +53,10 @@ def test_every_option_reaches_the_daemon():
     options = {name: True for name, value in defaults.items() if value is False} | {
         "engine": "native",
         "claimTimeout": 0.5,
+        "onReclaim": "spill",
+        "hostBudget": "8Gi",
+        "returnDelay": 1,
+        "suspendTimeout": 60,
         "mpsTimeout": 5,
         "annotationPrefix": "example.org/c.",
         "logLevel": "debug",

@@ -1,6 +1,7 @@
 """The simulated driver backs no memory, so that no write is lost is shown in tests/gpu."""
 
 import signal
+from pathlib import Path
 
 from support import MIB, OK, OUT_OF_MEMORY, eventually
 from support.parking import UNIT
@@ -75,8 +76,10 @@ def test_so_is_one_with_several_contexts(scene):
 
 def test_so_is_one_that_does_not_answer(scene):
     scene = scene("spill", "--host-budget=1300Mi")
-    eventually(lambda: scene.daemon.status()["host_memory"]["used_bytes"])  # it takes orders
+    eventually(lambda: scene.daemon.status()["host_memory"]["used_bytes"] >= 4 * UNIT)  # it listens
     scene.borrower.kill(signal.SIGSTOP)
+    threads = list(Path(f"/proc/{scene.borrower.pid}/task").glob("*/status"))
+    eventually(lambda: all("(stopped)" in status.read_text() for status in threads))
     scene.claim()
     assert "did not answer" in scene.why_it_fell_back()
     scene.borrower.kill()
