@@ -100,7 +100,7 @@ def test_a_tenant_that_changes_its_environment_stays_in_mps(simulated, change):
 def test_reclaims_of_a_busy_client_leave_its_neighbour_computing(simulated):
     owner = client(simulated, "owner", 8 * GIB)
     parent, before = simulated.tenant("borrower", GIB, 16 * GIB, SHARING), running(simulated)
-    for _ in range(20):
+    for _ in range(100):
         victim = parent.forked().holding(12 * GIB)
         assert victim.launch() == OK
         assert owner.plain(7 * GIB) == OK
