@@ -56,7 +56,7 @@ class Daemon:
         self.survey = Survey(node, self.nvml)
         self.lifetimes = Lifetimes(node)
         self.mps = Mps(node)
-        self.self_test = SelfTest(node)
+        self.self_test = SelfTest(node, self.nvml)
         ender = Ender(self.mps)
         taker = Taker(node, self.survey, ender)
         self.host_budget = taker.budget

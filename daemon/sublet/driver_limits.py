@@ -26,12 +26,15 @@ _NOT_SUPPORTED = 3  # NVML's answer where a module option has switched the featu
 _ROOT = Path("/sys/fs/cgroup")
 
 
+def unified_root() -> Path:
+    return _ROOT / "unified" if (_ROOT / "unified/cgroup.procs").exists() else _ROOT
+
+
 def cgroup_of(pid: int) -> Path | None:
     """The real leaf. The runtime's own word for it differs by cgroup driver, and crun nests it."""
-    unified = _ROOT / "unified" if (_ROOT / "unified/cgroup.procs").exists() else _ROOT
     for line in os.fsdecode(procfs.read(pid, "cgroup")).splitlines():
         if line.startswith("0::/") and line != "0::/" and "/.." not in line:
-            return unified / line.removeprefix("0::/")
+            return unified_root() / line.removeprefix("0::/")
     return None
 
 

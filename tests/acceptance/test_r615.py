@@ -169,3 +169,12 @@ def test_an_older_driver_is_named_by_the_native_engine_and_by_the_skip():
         assert "needs r615" in machine.ask_driver("/sys/fs/cgroup/").stderr
     finally:
         machine.close()
+
+
+@pytest.mark.parametrize(("engine", "driver"), [("native", "615")])
+def test_the_native_engine_is_ready_only_while_the_driver_is_seen_to_refuse(machine):
+    assert not faults.leaked_limits(machine.daemon.simulator)
+    faults.fail_setting_limits(machine.daemon.simulator)
+    assert machine.daemon.sublet("doctor").returncode == 1
+    status, checks = machine.daemon.get("/readyz")
+    assert status == 503 and "no allocation was seen refused: NVML" in checks
