@@ -7,6 +7,7 @@ import logging
 import os
 import resource
 import signal
+import sys
 import time
 from collections.abc import Coroutine, Iterator
 from contextlib import suppress
@@ -44,6 +45,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 2
+# After each system call the event loop waits this long for a thread that computes, as in a scrape.
+SWITCH_SECONDS = 0.0001
 
 
 class Daemon:
@@ -101,6 +104,7 @@ class Daemon:
         if self.plugin:
             self.plugin.lock()
         gc.freeze()  # or each full collection stalls the loop to walk the libraries' objects
+        sys.setswitchinterval(SWITCH_SECONDS)
         self.node.restore()
         runner = await http.serve(self)
         control = await Control(self).start()
