@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from support import GIB, OK, OUT_OF_MEMORY, eventually
-from support.cluster import fraction
+from support.cluster import fraction, kubectl
 
 pytestmark = pytest.mark.cluster
 
@@ -36,7 +36,8 @@ def test_modes_coexist_on_two_gpus_and_take_turns_on_one(pods):
     pods.create("on-both", fraction(GIB, gpus=[0, 1]))
     for name in ("on-sliced", "on-both"):
         assert "mixed modes" in pods.event(name, "Refused")
-        pods.delete(name, grace=0)
+    # Until the kubelet has let go of them, it would try them again once their GPUs are idle.
+    kubectl("delete", "pod", pods.name("on-sliced"), pods.name("on-both"))
     assert list(pods.daemon.tenants()) == [pods.tenant_name("sliced")]
 
     shared.kill()
