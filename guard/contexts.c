@@ -37,7 +37,8 @@ static CUresult created(const struct attempt *attempt, const CUcontext *context)
     if (attempt->gpu < 0) return attempt->result;
     if (attempt->result == CUDA_OUT_OF_MEMORY && !attempt->deadline)
         complain("no room for a CUDA context (about %" PRId64 "Mi): %" PRId64 "Mi of the %" PRId64
-                 "Mi limit are in use", attempt->bytes / MIB, ledger_usage(attempt->gpu).total / MIB,
+                 "Mi limit are in use",
+                 attempt->bytes / MIB, ledger_usage(attempt->gpu).total / MIB,
                  share_of(attempt->gpu)->limit / MIB);
     if (attempt->result != CUDA_SUCCESS) return attempt->result;
     records_keep(attempt, CONTEXTS, context, 0);

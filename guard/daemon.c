@@ -46,7 +46,8 @@ bool daemon_receive(int connection, char *line, size_t capacity, int64_t deadlin
     for (size_t length = 0; length < capacity;) {
         int64_t left_ms = (deadline - now_ns()) / 1000000;
         if (left_ms < 0) return false;
-        poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, (int)min(left_ms, 3600000) + 1);
+        poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1,
+             (int)min(left_ms, 3600000) + 1);
         ssize_t received = recv(connection, line + length, capacity - length, 0);
         if (received < 0 && (errno == EAGAIN || errno == EINTR)) continue;
         if (received <= 0) return false;

@@ -89,7 +89,8 @@ static CUresult instantiate(__typeof__(&cuGraphInstantiateWithParams) real, CUgr
     return remember(record, executable, attempt.result);
 }
 
-CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph, uint64_t *parameters) {
+CUresult cuGraphInstantiateWithParams(CUgraphExec *executable, CUgraph graph,
+                                      uint64_t *parameters) {
     return instantiate(cuda()->cuGraphInstantiateWithParams, executable, graph, parameters);
 }
 

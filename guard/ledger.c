@@ -27,7 +27,9 @@ static bool lock_slot(int slot, short type) {
     return fcntl(tenant.ledger_fd, F_SETLK, &range) == 0;
 }
 
-static _Atomic int64_t *own_account(int gpu) { return tenant.ledger->accounts[gpu][own_slot].bytes; }
+static _Atomic int64_t *own_account(int gpu) {
+    return tenant.ledger->accounts[gpu][own_slot].bytes;
+}
 
 static int slots_used(void) { return (int)min(tenant.ledger->slots_used, MAX_SLOTS); }
 

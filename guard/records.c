@@ -95,7 +95,8 @@ static void add_or_release(struct record record) {
 CUresult records_keep(const struct attempt *attempt, enum space space, const void *key,
                       uint64_t owner) {
     if (attempt->result != CUDA_SUCCESS || attempt->gpu < 0) return attempt->result;
-    struct record record = {0, space, attempt->kind, (int16_t)attempt->gpu, 1, attempt->bytes, owner};
+    struct record record = {
+        0, space, attempt->kind, (int16_t)attempt->gpu, 1, attempt->bytes, owner};
     memcpy(&record.key, key, sizeof record.key);
     add_or_release(record);
     return CUDA_SUCCESS;

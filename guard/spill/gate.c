@@ -83,7 +83,8 @@ static bool is_capturing(CUstream stream) {
 #define BEGINS(name, ...)                                                                          \
     CUresult name(CUstream stream, int mode) { COUNTING_CAPTURES(name, (stream, mode)) }
 #define BEGINS_TO_GRAPH(name, ...)                                                                 \
-    CUresult name(CUstream stream, CUgraph graph, void *nodes, void *edges, size_t count, int mode) { \
+    CUresult name(CUstream stream, CUgraph graph, void *nodes, void *edges, size_t count,     \
+                  int mode) {                                                                      \
         COUNTING_CAPTURES(name, (stream, graph, nodes, edges, count, mode))                        \
     }
 #define ENDS(name, ...)                                                                            \

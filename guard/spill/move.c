@@ -84,7 +84,8 @@ static const char *swap_batch(int64_t bytes, bool to_host, int64_t deadline, int
         return "the process could not be made quiet: a kernel or a graph capture went on too long";
     const char *fault = NULL;
     chunks_lock();
-    for (struct chunk *chunk = newest_chunk; chunk && *moved < bytes && !fault; chunk = chunk->older) {
+    struct chunk *chunk = newest_chunk;
+    for (; chunk && *moved < bytes && !fault; chunk = chunk->older) {
         if (!can_move(chunk, to_host) || !chunk->spare.address) continue;
         if (swap(chunk)) *moved += chunk->size;
         else fault = "the driver could not copy or map the memory";

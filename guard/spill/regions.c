@@ -202,7 +202,8 @@ static struct region *region_around(CUdeviceptr address) {
     while (chunk && address - chunk->memory.address >= (uint64_t)chunk->size) chunk = chunk->older;
     struct record *record = NULL;
     records_lock();
-    for (; chunk && !record; chunk = chunk->older) record = records_find(REGIONS, chunk->memory.address);
+    for (; chunk && !record; chunk = chunk->older)
+        record = records_find(REGIONS, chunk->memory.address);
     struct region *region = record ? (struct region *)record->owner : NULL;
     records_unlock();
     return region;
