@@ -8,7 +8,7 @@ from enum import StrEnum
 from itertools import islice
 from typing import TypeVar
 
-from sublet_statemachine.fraction import Fraction, Mode, OnReclaim, RefusedError
+from sublet_statemachine.fraction import Fraction, Mode, OnReclaim
 from sublet_statemachine.sizes import parse_size, quote
 
 # A container's keys are the contract's prefix, its name, and one of these.
@@ -56,16 +56,6 @@ class Contract:
 DEFAULT_CONTRACT = Contract()
 
 
-def read_fraction(
-    annotations: Mapping[str, str], container: str, contract: Contract = DEFAULT_CONTRACT
-) -> Fraction | None:
-    """The container's fraction, or None if it has none. Raises RefusedError for bad values."""
-    reading = read_container(annotations, container, contract)
-    if reading.refusals:
-        raise RefusedError(" | ".join(reading.refusals))
-    return reading.fraction
-
-
 @dataclass(frozen=True)
 class Reading:
     fraction: Fraction | None = None
@@ -74,7 +64,7 @@ class Reading:
 
 
 def read_container(annotations: Mapping[str, str], container: str, contract: Contract) -> Reading:
-    """As `read_fraction`, but hands back each bad value, those that fail-open passes over too."""
+    """The container's fraction, if it has one, and each bad value."""
     if not _has_size(annotations, container, contract):
         return Reading()
     faults: list[str] = []

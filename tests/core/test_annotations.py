@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sublet_statemachine.annotations import (
     MOST_SUSPICIOUS_KEYS,
     Contract,
-    read_fraction,
+    read_container,
     suspicious_keys,
 )
 from sublet_statemachine.fraction import Fraction, Mode, OnReclaim, RefusedError
@@ -26,6 +26,13 @@ SIBLING_MODE = "nvidia.com/container.app-2.gpu-compute.mode"
 PORTION_LIMIT = "kai.scheduler/container.app.gpu-memory.portion.limit"
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+
+
+def read_fraction(annotations, container, contract=None):
+    reading = read_container(annotations, container, contract or Contract())
+    if reading.refusals:
+        raise RefusedError(" | ".join(reading.refusals))
+    return reading.fraction
 
 
 def refusal_of(annotations, container="app", **contract):
