@@ -97,3 +97,24 @@ def test_without_the_daemon_caps_hold_and_a_claim_ends_at_its_deadline(start_dae
     assert "did not free 6144Mi in time" in daemon.stderr_of("owner")
     borrower.free_all()
     assert owner.plain(6 * GIB) == OK
+
+
+def test_the_use_of_eight_processes_is_the_drivers_sum_contexts_included(simulated):
+    first = simulated.tenant("a", 8 * GIB)
+    for worker in (first, *(first.forked() for _ in range(7))):
+        worker.holding(256 * MIB)
+    gpu = simulated.gpu()
+    on_the_card = gpu["capacity_bytes"] - gpu["free_bytes"]
+    assert on_the_card > 8 * 256 * MIB
+    assert gpu["tenants"][0]["used_bytes"] == on_the_card
+    assert first.nvml_memory_info()[0]["used"] == on_the_card
+
+
+def test_two_servers_that_size_themselves_as_vllm_does_fit_on_half_a_gpu_each(simulated):
+    """It takes nine tenths of the total, and gives up if less than that is free."""
+    servers = [simulated.tenant(name, simulated.part(0.5)).holding(0) for name in ("a", "b")]
+    for server in servers:
+        info = server.memory_info()
+        assert info["free"] >= 0.9 * info["total"]
+        server.send(f"plain({info['total'] * 9 // 10})")
+    assert [server.receive() for server in servers] == [OK, OK]
