@@ -14,12 +14,11 @@ from sublet.parking.suspension import Suspension, seconds_to_suspend
 from sublet.reclaim_story import ReclaimStory
 from sublet.reports import Step
 from sublet.sampler import Member
-from sublet.settings import Engine
 from sublet.subprocesses import HelperError
 from sublet.survey import Survey
 from sublet.tasks import spawn
 from sublet.tenant import Tenant
-from sublet_statemachine.fraction import Mode, OnReclaim
+from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.sizes import MIB, format_size
 from sublet_statemachine.victims import Victim
 
@@ -138,7 +137,7 @@ class Taker:
         return story.done(tenant, victim, step)
 
     async def _suspend(self, tenant: Tenant, members: list[Member], last_chance: float) -> None:
-        if tenant.fraction.mode is Mode.SM_SHARING or tenant.engine is Engine.NATIVE:
+        if tenant.is_mps_client:
             raise HelperError("the driver cannot checkpoint a client of MPS")
         sizes = {member: self._survey.sizes_of(member) for member in members}
         left = last_chance - time.monotonic()

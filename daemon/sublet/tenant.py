@@ -74,6 +74,10 @@ class Tenant:
         return self.subject.container
 
     @property
+    def is_mps_client(self) -> bool:
+        return self.fraction.mode is Mode.SM_SHARING or self.engine is Engine.NATIVE
+
+    @property
     def enforced_by(self) -> list[str]:
         layers = ["guard", "watchdog"] if self.engine is Engine.GUARD else []
         return [*layers, "driver"] if self.cgroup else layers

@@ -16,10 +16,8 @@ from sublet.membership import find_member
 from sublet.mps.control import Protocol2
 from sublet.mps.process import ControlDaemon, join_cgroups_of_init
 from sublet.procfs import Handle, peer_of
-from sublet.settings import Engine
 from sublet.state_dir import StateDir, read_record, socket_address
 from sublet.tenant import Tenant
-from sublet_statemachine.fraction import Mode
 
 POLL_SECONDS = 0.5
 
@@ -37,8 +35,7 @@ def find_client(state: StateDir) -> Handle | None:
     for path in state.tenants.glob("*.json"):
         if record := read_record(path):
             tenant = Tenant.from_record(path.with_suffix(""), record)
-            needs_mps = tenant.fraction.mode is Mode.SM_SHARING or tenant.engine is Engine.NATIVE
-            if needs_mps and (member := find_member(tenant)):
+            if tenant.is_mps_client and (member := find_member(tenant)):
                 return member
     return None
 

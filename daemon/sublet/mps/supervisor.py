@@ -110,14 +110,11 @@ class Mps:
                 self._wake.clear()  # only news from now on may cut the back-off short
                 await nap(self._wake, backoff if self._is_needed() else 0)
 
-    def _is_client(self, tenant: Tenant) -> bool:
-        return tenant.fraction.mode is Mode.SM_SHARING or tenant.engine is Engine.NATIVE
-
     def _is_needed(self) -> bool:
         # Without the guard, nothing holds a tenant back until MPS is up: it must be there first.
         if self._node.settings.engine is Engine.NATIVE:
             return True
-        return any(map(self._is_client, self._node.tenants.values()))
+        return any(tenant.is_mps_client for tenant in self._node.tenants.values())
 
     def _cards(self) -> list[Card]:
         return [c for c in self._node.cards.values() if c.tenants_mode is Mode.SM_SHARING]
@@ -193,7 +190,7 @@ class Mps:
         del restart.steps[8:]  # a restart that never succeeds must not grow for ever
         restart.step("fault", self.fault)
         text = f"MPS is being restarted, and its clients must start anew: {self.fault}"
-        subjects = [t.subject for t in self._node.tenants.values() if self._is_client(t)]
+        subjects = [t.subject for t in self._node.tenants.values() if t.is_mps_client]
         for subject in [None, *subjects]:
             self._node.reporter.notice(Notice("MpsFault", text, subject, restart.id))
         for card in self._cards():
