@@ -12,6 +12,7 @@ from pathlib import Path
 import grpc
 
 from support import eventually
+from support.runtime import pack
 
 IMAGE = "localhost/pause:test"
 CONFIGURATION = """
@@ -29,23 +30,6 @@ grpc.address = "{folder}/containerd.sock"
   disable = false
   socket_path = "{folder}/nri/nri.sock"
 """
-
-
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def encode(fields):
-    """Protobuf from {field number: value}. A list repeats the field; a dict is a message."""
-    encoded = b""
-    for number, values in fields.items():
-        for value in values if isinstance(values, list) else [values]:
-            if isinstance(value, int):
-                encoded += varint(number << 3) + varint(value)
-                continue
-            body = encode(value) if isinstance(value, dict) else str(value).encode()
-            encoded += varint(number << 3 | 2) + varint(len(body)) + body
-    return encoded
 
 
 def archive(files):
@@ -129,4 +113,4 @@ class Containerd:
 
     def _call(self, method, fields):
         call = self._channel.unary_unary(f"/runtime.v1.{method}")
-        return call(encode(fields), timeout=60, wait_for_ready=True)
+        return call(pack(fields), timeout=60, wait_for_ready=True)

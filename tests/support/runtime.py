@@ -36,7 +36,7 @@ def pack(fields):
                 data += _varint(number << 3) + _varint(value)
                 continue
             value = pack(value) if isinstance(value, dict) else value
-            value = value.encode() if isinstance(value, str) else value
+            value = value if isinstance(value, bytes) else str(value).encode()
             data += _varint(number << 3 | 2) + _varint(len(value)) + value
     return data
 
