@@ -4,7 +4,6 @@ Reading a process's files can block while it is stuck in the driver: keep this o
 """
 
 import os
-import re
 from collections.abc import Iterable
 
 from sublet import procfs
@@ -12,19 +11,17 @@ from sublet.guard.folder import LIBRARY
 from sublet.procfs import Handle
 from sublet.tenant import Tenant
 
-_CONTAINER_ID = re.compile(rb"[0-9a-f]{64}")
-
 
 class Roster:
     """A snapshot of the tenants, safe to hand to another thread."""
 
     def __init__(self, tenants: Iterable[Tenant]) -> None:
-        self._containers: dict[bytes, str] = {}
+        self._containers: dict[str, str] = {}
         self._commands: dict[tuple[int, int], str | None] = {}
         self._guards: dict[bytes, str] = {}
         for tenant in tenants:
             if tenant.container:
-                self._containers[tenant.container.id.encode()] = tenant.id
+                self._containers[tenant.container.id] = tenant.id
             elif tenant.anchor:
                 anchor = tenant.anchor.pid, tenant.anchor.started
                 # A tenant that execs `sublet exec` anchors two, and only the guard tells which.
@@ -39,8 +36,7 @@ class Roster:
         return self._by_cgroup(pid) or self._by_ancestry(pid)
 
     def _by_cgroup(self, pid: int) -> str | None:
-        # The outermost counts: a container may name the cgroups below its own as it likes.
-        ids = _CONTAINER_ID.findall(procfs.read(pid, "cgroup")) if self._containers else []
+        ids = procfs.container_ids(pid) if self._containers else []
         return next((self._containers[each] for each in ids if each in self._containers), None)
 
     def _by_ancestry(self, pid: int) -> str | None:

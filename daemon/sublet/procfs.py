@@ -1,6 +1,7 @@
 """Processes as the kernel sees them."""
 
 import os
+import re
 import select
 import signal
 import socket
@@ -14,6 +15,8 @@ from typing import Self
 
 _PF_EXITING = 0x4
 _SIGKILL_PENDING = 1 << (signal.SIGKILL - 1)
+# CRI-O's monitor lives outside the container, in a cgroup that is named after it too.
+_CONTAINER_ID = re.compile(rb"(?<!crio-conmon-)[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ def read(pid: int | str, name: str) -> bytes:
         return Path(f"/proc/{pid}/{name}").read_bytes()
     except OSError:
         return b""
+
+
+def container_ids(pid: int) -> list[str]:
+    """Outermost first. A container may name the cgroups below its own as it likes."""
+    return [each.decode() for each in _CONTAINER_ID.findall(read(pid, "cgroup"))]
 
 
 def all_pids() -> Iterator[int]:

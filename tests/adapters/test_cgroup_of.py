@@ -3,6 +3,7 @@ import pytest
 from sublet import driver_limits, procfs
 
 SCOPE = "kubepods.slice/kubepods-podX.slice/cri-containerd-ID.scope"
+OWN, OTHER = "a" * 64, "b" * 64
 
 
 @pytest.mark.parametrize("hybrid", [False, True])
@@ -26,3 +27,17 @@ def test_the_leaf_is_what_the_kernel_says(monkeypatch, tmp_path, hybrid, listing
     monkeypatch.setattr(driver_limits, "_ROOT", tmp_path)
     monkeypatch.setattr(procfs, "read", lambda pid, name: listing.encode())
     assert driver_limits.cgroup_of(1) == (leaf and unified / leaf)
+
+
+@pytest.mark.parametrize(
+    ("path", "ids"),
+    [
+        (f"podX.slice/cri-containerd-{OWN}.scope", [OWN]),
+        (f"podX/{OWN}/{OTHER}", [OWN, OTHER]),
+        (f"podX.slice/crio-conmon-{OWN}.scope", []),
+        (f"podX.slice/crio-{OWN}.scope/crio-conmon-{OWN}.scope", [OWN]),
+    ],
+)
+def test_a_monitor_is_no_member_and_no_member_passes_for_one(monkeypatch, path, ids):
+    monkeypatch.setattr(procfs, "read", lambda pid, name: f"0::/kubepods/{path}\n".encode())
+    assert procfs.container_ids(1) == ids

@@ -1,12 +1,9 @@
 """A container's first process. The kernel has to agree, since we may signal it."""
 
-import re
 from typing import Any
 
 from sublet import procfs
 from sublet.procfs import Handle
-
-_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 def process_of(container: Any) -> Handle | None:
@@ -16,17 +13,11 @@ def process_of(container: Any) -> Handle | None:
 
 def find_process(container_id: str) -> Handle | None:
     """For when the runtime names none. It reads all of /proc: keep it off the event loop."""
-    members = [pid for pid in procfs.all_pids() if _is_in(pid, container_id)]
+    members = [pid for pid in procfs.all_pids() if container_id in procfs.container_ids(pid)]
     by_age = sorted((stat.started, pid) for pid in members if (stat := procfs.read_stat(pid)))
     return _open(by_age[0][1], container_id) if by_age else None
 
 
 def _open(pid: int, container_id: str) -> Handle | None:
     process = Handle.open(pid)
-    return process if _is_in(pid, container_id) else None
-
-
-def _is_in(pid: int, container_id: str) -> bool:
-    cgroups = procfs.read(pid, "cgroup").decode(errors="replace")
-    # CRI-O's monitor lives outside the container, in a cgroup that is named after it too.
-    return container_id in _CONTAINER_ID.findall(cgroups) and "crio-conmon-" not in cgroups
+    return process if container_id in procfs.container_ids(pid) else None
