@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sublet.mps.supervisor import Mps
-from sublet.sampler import LEAVING_SECONDS, Member
+from sublet.sampler import Member
 from sublet.tenant import Tenant
 
 TELL_SECONDS = 0.02
@@ -24,9 +24,8 @@ class Ender:
         self._tellers = ThreadPoolExecutor(2, "stderr")  # a tenant's log may lie on a dead server
 
     def doom(self, members: Collection[Member]) -> None:
-        """From now on their memory counts as coming back."""
         for member in members:
-            member.leaving_since = time.monotonic()
+            member.leave()
 
     async def tell(self, pids: list[int], why: str) -> None:
         told = self._tellers.submit(_tell, pids, why)
@@ -42,7 +41,7 @@ class Ender:
             try:
                 member.handle.send(signal.SIGKILL)
             except PermissionError:
-                member.leaving_since = time.monotonic() - LEAVING_SECONDS  # others must do
+                member.gone_by = time.monotonic()  # stuck from now on, so others must do
                 fault = f"the daemon may not signal process {member.handle.pid}"
         return fault
 

@@ -19,15 +19,16 @@ class Member:
 
     handle: Handle
     tenant: str | None
-    leaving_since: float | None = None
+    gone_by: float | None = None  # set while it is leaving
 
-    def leaves_within(self, seconds: float) -> None:
-        self.leaving_since = time.monotonic() + seconds
+    def leave(self, starting_within: float = 0) -> None:
+        """From now on its memory counts as coming back."""
+        self.gone_by = time.monotonic() + starting_within + LEAVING_SECONDS
 
     def life(self, now: float) -> Life:
-        if self.leaving_since is None:
+        if self.gone_by is None:
             return Life.RUNNING
-        return Life.LEAVING if now - self.leaving_since < LEAVING_SECONDS else Life.STUCK
+        return Life.LEAVING if now < self.gone_by else Life.STUCK
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ class Sampler:
         sizes = {member: used[pid] for pid, member in members.items() if pid in used}
         if careful:
             for member in sizes:
-                if member.leaving_since is None and member.handle.is_leaving():
-                    member.leaving_since = at
+                if member.gone_by is None and member.handle.is_leaving():
+                    member.leave()
         return Reading(at, free, sizes)
 
     def _identify(self, pids: set[int], roster: Roster) -> dict[int, Member]:
@@ -80,7 +81,8 @@ class Sampler:
             elif handle := Handle.open(pid):
                 found[pid] = Member(handle, roster.tenant_of(pid))
             else:  # it died unseen, as during a restart, and its memory is on the way back
-                found[pid] = Member(Handle.exited(pid), None, time.monotonic())
+                found[pid] = Member(Handle.exited(pid), None)
+                found[pid].leave()
         return found
 
 

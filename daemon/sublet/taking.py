@@ -148,7 +148,7 @@ class Taker:
                 promises.enter_context(
                     self.budget.taking(member.handle.pid, sum(sizes[member].values()))
                 )
-                member.leaves_within(left)
+                member.leave(starting_within=left)
             # One after the other: a call can hang while a peer of its process is locked.
             for member in members:
                 seconds = last_chance - time.monotonic()
@@ -158,7 +158,7 @@ class Taker:
         # A look that began earlier would show them as borrowers once more.
         await self._survey.fresh_look(self._node.cards_of(tenant), seconds=1)
         for member in members:
-            member.leaving_since = None
+            member.gone_by = None
 
 
 def _check_time(expected: float, left: float) -> None:
