@@ -69,7 +69,8 @@ class Daemon:
         )
         self.enforcer = Enforcer(node, self.survey, claims, Watchdog(node, self.survey, ender))
         GuardSockets(node, self.survey, claims, self.mps, taker.spilling)
-        containers = Containers(node, self.lifetimes, DriverLimits(node, self.nvml), self.mps)
+        self.driver_limits = DriverLimits(node, self.nvml)
+        containers = Containers(node, self.lifetimes, self.driver_limits, self.mps)
         socket = settings.nri_socket
         self.plugin = Plugin(socket, containers, settings.required_plugin) if socket else None
         self.cluster = None if settings.standalone else self._join_cluster()
@@ -105,6 +106,7 @@ class Daemon:
             self.plugin.lock()
         gc.freeze()  # or each full collection stalls the loop to walk the libraries' objects
         sys.setswitchinterval(SWITCH_SECONDS)
+        self.driver_limits.resume_clearing()
         self.node.restore()
         runner = await http.serve(self)
         control = await Control(self).start()
@@ -164,7 +166,7 @@ def _take_state_dir(state: StateDir) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         state.tenants.mkdir(0o711, exist_ok=True)
         state.mps.mkdir(0o711, exist_ok=True)
-        for private in (state.gpus, state.libraries, state.history):
+        for private in (state.gpus, state.libraries, state.history, state.uncleared):
             private.mkdir(0o700, exist_ok=True)
     except BlockingIOError:
         raise StartError(f"another sublet daemon is running with {state.root}") from None

@@ -5,6 +5,7 @@ import logging
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from sublet import procfs
 from sublet.guard.pages import Flags
@@ -12,6 +13,7 @@ from sublet.node import Node
 from sublet.nvml import UNLIMITED, DriverError, Limits, Nvml, NvmlError
 from sublet.reports import Notice
 from sublet.settings import Engine
+from sublet.state_dir import read_record, write_record
 from sublet.tasks import spawn
 from sublet.tenant import Tenant
 from sublet_statemachine.fraction import RefusedError
@@ -122,11 +124,25 @@ class DriverLimits:
 
     def _departed(self, tenant: Tenant) -> None:
         if tenant.cgroup:
-            spawn(self._clear(tenant, Path(tenant.cgroup)))
+            soft = {uuid: share.request for uuid, share in tenant.shares.items()}
+            record = {"tenant": tenant.name, "cgroup": tenant.cgroup, "soft": soft}
+            path = self._node.settings.state.uncleared / f"{tenant.id}.json"
+            with suppress(OSError):  # a full disk must not keep the limits either
+                write_record(path, record)
+            spawn(self._clear_on_record(path, record))
 
-    async def _clear(self, tenant: Tenant, cgroup: Path) -> None:
+    def resume_clearing(self) -> None:
+        """Of the limits that an earlier daemon did not get to."""
+        for path in self._node.settings.state.uncleared.iterdir():
+            spawn(self._clear_on_record(path, read_record(path)))
+
+    async def _clear_on_record(self, path: Path, record: dict[str, Any] | None) -> None:
+        if record:
+            await self._clear(record["tenant"], Path(record["cgroup"]), record["soft"])
+        path.unlink(missing_ok=True)
+
+    async def _clear(self, name: str, cgroup: Path, left: dict[str, int]) -> None:
         """Races the runtime, which removes the cgroup some milliseconds after the exit."""
-        left = {uuid: share.request for uuid, share in tenant.shares.items()}
 
         def clear_all() -> None:
             for uuid, soft in list(left.items()):
@@ -143,7 +159,7 @@ class DriverLimits:
                     return
                 failures += 1
             await asyncio.sleep(RETRY_SECONDS)
-        log.warning("the driver keeps the limits of %s on %s", tenant.name, ", ".join(left))
+        log.warning("the driver keeps the limits of %s on %s", name, ", ".join(left))
 
     def _clear_one(self, uuid: str, cgroup: Path, soft: int) -> None:
         try:

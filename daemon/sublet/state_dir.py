@@ -36,6 +36,10 @@ class StateDir:
         return self.root / "lib"
 
     @property
+    def uncleared(self) -> Path:
+        return self.root / "uncleared"
+
+    @property
     def mps(self) -> Path:
         return self.root / "mps"
 

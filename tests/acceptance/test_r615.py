@@ -119,6 +119,22 @@ def test_limits_are_set_in_time_hold_give_way_and_are_cleared(machine):
 
 @ENGINES
 @pytest.mark.parametrize("driver", ["615"])
+def test_limits_that_a_killed_daemon_did_not_clear_are_cleared_by_the_next(machine):
+    daemon, leaver = machine.daemon, machine.create("leaver", GIB)
+    machine.run(leaver)
+    faults.fail_setting_limits(daemon.simulator)
+    leaver.kill()
+    eventually(lambda: not daemon.tenants())
+    daemon.stop(signal.SIGKILL)
+    assert faults.leaked_limits(daemon.simulator)
+    faults.clear(daemon.simulator)
+    daemon.start(ready=False)
+    eventually(lambda: not faults.leaked_limits(daemon.simulator))
+    eventually(lambda: not any((daemon.state / "uncleared").iterdir()))
+
+
+@ENGINES
+@pytest.mark.parametrize("driver", ["615"])
 def test_a_driver_in_trouble_lets_no_container_start_unlimited(machine, engine):
     simulator = machine.daemon.simulator
     leaver = machine.create("leaver", GIB)
