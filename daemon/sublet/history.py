@@ -1,7 +1,6 @@
 """Keeps recent stories on disk, one record each, for `sublet explain`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ class Shelf:
         self.ids = dict.fromkeys(path.stem for path in paths)  # oldest first
 
     def put(self, story: Story, simulated: bool) -> None:
-        write_record(self._folder / f"{story.id}.json", asdict(story) | {"simulated": simulated})
+        write_record(self._folder / f"{story.id}.json", vars(story) | {"simulated": simulated})
         self.ids[story.id] = None
         while len(self.ids) > self._length:
             oldest = next(iter(self.ids))

@@ -10,6 +10,8 @@ from sublet.tenant import Tenant
 
 # After this long, a container that was never seen to start is looked for among the processes.
 START_SECONDS = 60
+# A victim exits just as its memory is free, and reading all of /proc would delay the claim.
+GIVE_WAY_SECONDS = 0.02
 
 
 class Lifetimes:
@@ -69,6 +71,8 @@ class Lifetimes:
 
     async def _search(self, tenant: Tenant) -> None:
         try:
+            if any(card.page.is_held for card in self._node.cards_of(tenant)):
+                await asyncio.sleep(GIVE_WAY_SECONDS)
             member = await asyncio.to_thread(find_member, tenant)
         finally:
             del self._searches[tenant.id]

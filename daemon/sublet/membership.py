@@ -5,6 +5,7 @@ Reading a process's files can block while it is stuck in the driver: keep this o
 
 import os
 from collections.abc import Iterable
+from functools import cache
 
 from sublet import procfs
 from sublet.guard.folder import LIBRARY
@@ -60,9 +61,10 @@ def find_member(tenant: Tenant) -> Handle | None:
     """The tenant's oldest process."""
     roster = Roster([tenant])
     earliest = tenant.anchor.started if tenant.anchor else 0
+    stat_of = cache(procfs.read_stat)
     for _ in range(2):  # a process can fork and exit between the listing and its turn
-        stats = [(stat, pid) for pid in procfs.all_pids() if (stat := procfs.read_stat(pid))]
-        for started, pid in sorted((stat.started, pid) for stat, pid in stats):
+        by_age = sorted((stat.started, pid) for pid in procfs.all_pids() if (stat := stat_of(pid)))
+        for started, pid in by_age:
             if started >= earliest and (handle := Handle.open(pid)) and roster.tenant_of(pid):
                 return handle
     return None

@@ -1,5 +1,6 @@
 """Processes as the kernel sees them."""
 
+import io
 import os
 import re
 import select
@@ -28,9 +29,9 @@ class Stat:
 
 def read_stat(task: int | str) -> Stat | None:
     try:
-        fields = Path(f"/proc/{task}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = read(task, "stat").rpartition(b")")[2].split()
         exiting = int(fields[6]) & _PF_EXITING or int(fields[28]) & _SIGKILL_PENDING
-    except (OSError, IndexError):
+    except IndexError:
         return None
     return Stat(parent=int(fields[1]), started=int(fields[19]), exiting=bool(exiting))
 
@@ -38,7 +39,8 @@ def read_stat(task: int | str) -> Stat | None:
 def read(pid: int | str, name: str) -> bytes:
     """One of a process's files; empty if it is gone or not ours to read."""
     try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
+        with io.FileIO(f"/proc/{pid}/{name}") as file:
+            return file.readall()
     except OSError:
         return b""
 

@@ -35,6 +35,7 @@ class ReclaimStory:
         self._claimant = claimant
         self._size = format_size(size)
         self._open_step: Step | None = None
+        self._reported: list[str] = []
         self.story = Story(Kind.RECLAIM, claimant.subject, card.attributes | {"bytes": size})
         request = format_size(claimant.shares[card.gpu.uuid].request)
         self.story.step(
@@ -94,7 +95,9 @@ class ReclaimStory:
     def _ended(self, tenant: Tenant, step: Step, reason: str, text: str) -> None:
         step.end = time.time()
         self._reporter.notice(Notice(reason, text, tenant.subject, self.story.id))
-        if not self.is_over:
+        # Victims' steps begin together, and storing them anew for each would hold up the next.
+        if not self.is_over and (texts := [s.text for s in self.story.steps]) != self._reported:
+            self._reported = texts
             self._reporter.progress(self.story)
 
     def spared(self, tenant: Tenant, victim: Victim) -> None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,13 +60,14 @@ class StateDir:
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
     """Survives a crash of the daemon. After one of the node, no tenant is left to remember."""
     draft = path.with_name(f".{path.name}.new")
-    draft.write_bytes(content)
-    draft.chmod(mode)
+    with open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
+        file.write(content)
     draft.replace(path)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"version": STATE_VERSION, **record}).encode())
+    """It may hold dataclasses."""
+    write_atomically(path, json.dumps({"version": STATE_VERSION, **record}, default=vars).encode())
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -110,15 +110,15 @@ class Tenant:
 
     def to_record(self) -> dict[str, Any]:
         return {
-            "subject": asdict(self.subject),
-            "fraction": asdict(self.fraction),
-            "shares": {uuid: asdict(share) for uuid, share in self.shares.items()},
+            "subject": self.subject,
+            "fraction": self.fraction,
+            "shares": self.shares,
             "engine": self.engine,
             "priority": self.priority,
-            "anchor": self.anchor and asdict(self.anchor),
+            "anchor": self.anchor,
             "cgroup": self.cgroup,
             "ceilings": self.ceilings,
-            "suspended": [asdict(each) for each in self.suspended.values()],
+            "suspended": list(self.suspended.values()),
         }
 
     @classmethod

@@ -91,6 +91,10 @@ class GpuPage:
         self._page.claimable = ledger.free + ledger.coming + ledger.borrowed
         self._page.measured_at = time.monotonic_ns()
 
+    @property
+    def is_held(self) -> bool:
+        return bool(self._page.held_until > time.monotonic_ns())
+
     def hold(self, held: bool) -> None:
         lapses = time.monotonic() + HOLD_SECONDS if held else 0
         self._page.held_until = round(max(lapses, self.reserved_until) * 1e9)

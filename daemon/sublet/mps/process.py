@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from sublet import procfs
@@ -120,10 +119,8 @@ class ControlDaemon:
 
     def _store(self) -> None:
         if self.control:
-            servers = [asdict(server.identity) for server in self.servers.values()]
-            write_record(
-                self._record, {"control": asdict(self.control.identity), "servers": servers}
-            )
+            servers = [server.identity for server in self.servers.values()]
+            write_record(self._record, {"control": self.control.identity, "servers": servers})
 
 
 def join_cgroups_of_init(pid: int) -> None:
