@@ -1,6 +1,7 @@
 """What the benchmarks share. They borrow the tests' daemon and workers."""
 
 import io
+import math
 import statistics
 import sys
 import tempfile
@@ -52,3 +53,13 @@ def spread(values: list[float], digits: int = 0) -> str:
     """The median, and the range."""
     median, low, high = statistics.median(values), min(values), max(values)
     return f"{median:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
+
+
+def median_within(values: list[float], form: str) -> str:
+    """The median, and its 95% confidence interval, which assumes no distribution."""
+    ranked, count = sorted(values), len(values)
+    below, outside = 0, 0
+    while (below := below + math.comb(count, outside)) <= 2**count // 40:
+        outside += 1
+    low, high = ranked[max(0, outside - 1)], ranked[-max(1, outside)]
+    return f"{statistics.median(values):{form}} ({low:{form}} to {high:{form}})"

@@ -2,12 +2,12 @@
 
 import json
 import os
-import select
 import shutil
 import signal
 import socket
 import sys
 import tempfile
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from sublet.procfs import peer_of
@@ -35,7 +35,7 @@ class Worker:
         return answer["value"]
 
     def has_answered(self, seconds=0.0):
-        return bool(select.select([self._connection], [], [], seconds)[0])
+        return bool(wait([self._connection], seconds))
 
     def evaluate(self, expression):
         self.send(expression)
@@ -67,7 +67,7 @@ class Worker:
             return False
 
     def exits(self, seconds=30):
-        return bool(select.select([self._pidfd], [], [], seconds)[0])
+        return bool(wait([self._pidfd], seconds))
 
     def kill(self, number=signal.SIGKILL):
         if not self.exits(0):
@@ -100,7 +100,7 @@ class Switchboard:
         self.workers = []
 
     def has_caller(self, seconds=0.0):
-        return bool(select.select([self._listener], [], [], seconds)[0])
+        return bool(wait([self._listener], seconds))
 
     def accept(self, seconds=60):
         assert self.has_caller(seconds), "no worker called"
