@@ -1,11 +1,13 @@
-// `start` prints when its context was ready. `calls N` prints the cost of each call in ns, with N
-// other allocations live.
+// With no argument, prints when its context was ready. With N, holds N other allocations and takes
+// turns as turns.py describes; the figure is a call's cost in ns.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <ctime>
-#include <unistd.h>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <string>
 #include <vector>
 
 __global__ void nothing() {}
@@ -22,40 +24,47 @@ static void check(cudaError_t result) {
     exit(1);
 }
 
-template <typename Call> static void measure(const char *name, Call call) {
-    const int batch = 20;
+static double cost_of(const std::function<void()> &call) {
+    const int batch = 4;
     std::vector<double> costs;
-    for (double end = now() + 0.06; now() < end || costs.size() < 3;) {
+    call();
+    for (double end = now() + 0.002; costs.empty() || now() < end;) {
         double began = now();
         for (int i = 0; i < batch; i++) call();
         costs.push_back((now() - began) / batch);
     }
     check(cudaDeviceSynchronize());
     std::sort(costs.begin(), costs.end());
-    printf("%s: %.0f\n", name, costs[costs.size() / 2] * 1e9);
+    return costs[costs.size() / 2] * 1e9;
 }
 
-int main(int, char **arguments) {
+int main(int count, char **arguments) {
     check(cudaFree(nullptr));
-    if (strcmp(arguments[1], "start") == 0) {
-        printf("%f\n", now());
-        return 0;
-    }
+    if (count == 1) return printf("%f\n", now()) < 0;
     void *block;
+    size_t free, total;
     cudaStream_t stream;
     check(cudaStreamCreate(&stream));
-    for (int i = atoi(arguments[2]); i--;) check(cudaMalloc(&block, 4096));
-    for (size_t size : {1 << 20, 256 << 20})
-        measure(size >> 21 ? "async 256 MiB" : "async 1 MiB", [&] {
-            check(cudaMallocAsync(&block, size, stream));
-            check(cudaFreeAsync(block, stream));
-        });
-    for (size_t size : {4 << 10, 64 << 20})
-        measure(size >> 21 ? "plain 64 MiB" : "plain 4 KiB", [&] {
-            check(cudaMalloc(&block, size));
-            check(cudaFree(block));
-        });
-    size_t free, total;
-    measure("memory info", [&] { check(cudaMemGetInfo(&free, &total)); });
-    measure("launch", [&] { nothing<<<1, 1, 0, stream>>>(); });
+    for (int i = atoi(arguments[1]); i--;) check(cudaMalloc(&block, 4096));
+    auto async = [&](size_t size) {
+        check(cudaMallocAsync(&block, size, stream));
+        check(cudaFreeAsync(block, stream));
+    };
+    auto plain = [&](size_t size) {
+        check(cudaMalloc(&block, size));
+        check(cudaFree(block));
+    };
+    std::map<std::string, std::function<void()>> calls = {
+        {"async 1 MiB", [&] { async(1 << 20); }},
+        {"async 256 MiB", [&] { async(256 << 20); }},
+        {"plain 4 KiB", [&] { plain(4 << 10); }},
+        {"plain 64 MiB", [&] { plain(64 << 20); }},
+        {"memory info", [&] { check(cudaMemGetInfo(&free, &total)); }},
+        {"launch", [&] { nothing<<<1, 1, 0, stream>>>(); }},
+    };
+    std::string names;
+    for (auto &[name, call] : calls) names += ";" + name;
+    std::cout << names.substr(1) << std::endl;
+    for (std::string name; std::getline(std::cin, name);)
+        std::cout << cost_of(calls.at(name)) << std::endl;
 }

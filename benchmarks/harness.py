@@ -3,6 +3,7 @@
 import io
 import math
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ peer_option = click.option(
 )
 
 
-def peer_variables(library: Path, limit: int, folder: str) -> dict[str, str]:
+def peer_variables(library: Path, limit: int, folder: Path) -> dict[str, str]:
     Path("/tmp/vgpulock").mkdir(exist_ok=True)  # it takes its lock there
     return {
         "LD_PRELOAD": str(library),
@@ -35,6 +36,12 @@ def peer_variables(library: Path, limit: int, folder: str) -> dict[str, str]:
         "CUDA_DEVICE_MEMORY_SHARED_CACHE": tempfile.mkdtemp(dir=folder) + "/peer.cache",
         "LIBCUDA_LOG_LEVEL": "0",
     }
+
+
+def compile_calls(folder: Path) -> str:
+    program, source = str(folder / "calls"), Path(__file__).with_name("calls.cu")
+    subprocess.run(["nvcc", "-O2", "-arch=native", "-o", program, source], check=True)
+    return program
 
 
 @contextmanager

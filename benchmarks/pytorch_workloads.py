@@ -1,4 +1,4 @@
-"""For each line that names a workload, runs it for a moment and prints its steps a second."""
+"""Takes turns at `training` or `inference`, as turns.py describes. The figure is steps a second."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-SECONDS = 0.045
+SECONDS = 0.008
 
 
 def graphed(step: Callable[[], object]) -> Callable[[], object]:
@@ -21,7 +21,7 @@ def graphed(step: Callable[[], object]) -> Callable[[], object]:
     return graph.replay
 
 
-def workloads() -> dict[str, Callable[[], object]]:
+def workloads(kind: str) -> dict[str, Callable[[], object]]:
     layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
     model = nn.TransformerEncoder(layer, 6).to("cuda", torch.bfloat16)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True, capturable=True)
@@ -36,23 +36,19 @@ def workloads() -> dict[str, Callable[[], object]]:
     def infer() -> None:
         model(batch[:1, :32])
 
-    return {
-        "training, graphs": graphed(train),
-        "inference, graphs": graphed(infer),
-        "training, eager": train,
-        "inference, eager": infer,
-    }
+    step = {"training": train, "inference": infer}[kind]
+    return {"graphs": graphed(step), "eager": step}
 
 
 if __name__ == "__main__":
-    steps = workloads()
+    steps = workloads(sys.argv[1])
     print(";".join(steps), flush=True)
     for line in sys.stdin:
         step, count = steps[line.strip()], 0
         step()
         torch.cuda.synchronize()
         began = time.perf_counter()
-        while time.perf_counter() < began + SECONDS:
+        while time.perf_counter() < began + SECONDS or count < 2:
             step()
             count += 1
             if count % 4 == 0:
