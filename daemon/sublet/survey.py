@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from sublet.card import Card
-from sublet.guard.pages import TenantPages
 from sublet.membership import Roster
 from sublet.node import Node
 from sublet.nvml import DriverError, Nvml, NvmlError
@@ -39,7 +38,8 @@ class _Seen:
     at: float = float("-inf")
     members: dict[Member, int] = field(default_factory=dict)
     unlisted: Unlisted = field(default_factory=lambda: Unlisted(since=time.monotonic()))
-    activity: dict[TenantPages, bytes] = field(default_factory=dict)
+    activity: dict[str, bytes] = field(default_factory=dict)
+    is_quiet: bool = False  # no guard had done anything since the look before
     published: dict[str, tuple[bytes, dict[int, int]]] = field(default_factory=dict)
 
 
@@ -112,10 +112,10 @@ class Survey:
     def _is_as_seen(self, card: Card) -> bool:
         if not (ledger := card.ledger):
             return True  # lost, or not listed yet
-        activity = self._seen[card.gpu.uuid].activity
-        with suppress(NvmlError, OSError, ValueError):  # a tenant's pages may close under us
-            is_still = all(map(TenantPages.is_still, activity, activity.values()))
-            return is_still and self._nvml.free(card.gpu.uuid) == ledger.free
+        # A guard trusts only figures taken while it rested, so a busy GPU is looked at again.
+        with suppress(NvmlError):
+            uuid = card.gpu.uuid
+            return self._seen[uuid].is_quiet and self._nvml.free(uuid) == ledger.free
         return False
 
     def _outdate(self, cards: list[Card]) -> None:
@@ -197,7 +197,8 @@ class Survey:
             return False
         self.lost.pop(uuid, None)
         seen.at, seen.members = reading.at, reading.members
-        seen.activity = {self._node.pages[each]: activity.get(each, b"") for each in card.tenants}
+        latest = {each: activity.get(each, b"") for each in card.tenants}
+        seen.is_quiet, seen.activity = latest == seen.activity, latest
         card.ledger = self._ledger(card, reading.free)
         card.page.publish(card.ledger)
         self._publish(card, card.ledger)
@@ -232,7 +233,7 @@ class Survey:
         seen, published = self._seen[card.gpu.uuid], {}
         for holding in ledger.holdings:
             pages = self._node.pages[holding.tenant]
-            activity = seen.activity[pages]
+            activity = seen.activity[holding.tenant]
             used = {process.pid: process.used for process in holding.running}
             published[holding.tenant] = (activity, used)
             if published[holding.tenant] != seen.published.get(holding.tenant):

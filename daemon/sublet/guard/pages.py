@@ -132,9 +132,6 @@ class TenantPages:
         first = os.pread(fd, _FIRST_SLOTS_END, 0)
         return first if _slots_end(first) <= _FIRST_SLOTS_END else os.pread(fd, _ACCOUNTS_OFFSET, 0)
 
-    def is_still(self, activity: bytes) -> bool:
-        return os.pread(self._ledger.fileno(), len(activity) or 1, 0) == activity
-
     def publish(self, uuid: str, used: Mapping[int, int], activity: bytes) -> None:
         """Tells the guards what NVML measured, by PID, after `activity` was read."""
         share, slots, changes = self._shares[uuid], self._owners(), _read_slots(activity)
