@@ -21,6 +21,7 @@ class Card:
     page: GpuPage
     reporter: Reporter
     tenants: dict[str, Tenant] = field(default_factory=dict)
+    requested: int = 0  # by those tenants
     holds: set[Hold] = field(default_factory=set)
     mode: GpuMode = field(default_factory=GpuMode)
     ledger: Ledger | None = None  # from the last look; None while the GPU is lost
@@ -39,12 +40,22 @@ class Card:
 
     @property
     def standing(self) -> Standing:
-        requested = sum(tenant.shares[self.gpu.uuid].request for tenant in self.tenants.values())
-        return Standing(self.gpu, self.mode.state, requested, frozenset(self.holds))
+        return Standing(self.gpu, self.mode.state, self.requested, frozenset(self.holds))
 
     @property
     def is_emptying(self) -> bool:
         return self.mode.state is State.DRAINING and not self.holds
+
+    def add(self, tenant: Tenant) -> None:
+        self.tenants[tenant.id] = tenant
+        self.requested += tenant.shares[self.gpu.uuid].request
+        self.follow()
+
+    def remove(self, tenant: Tenant) -> None:
+        del self.tenants[tenant.id]
+        self.requested -= tenant.shares[self.gpu.uuid].request
+        self.residue = True
+        self.follow()
 
     def hold(self, hold: Hold, held: bool) -> None:
         if held != (hold in self.holds):

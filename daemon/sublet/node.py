@@ -60,8 +60,9 @@ class Node:
             if uuid not in self.cards:
                 page = GpuPage(self.settings.state.gpus / uuid, gpu.headroom)
                 self.cards[uuid] = card = Card(gpu, page, self.reporter)
-                card.tenants = {t.id: t for t in self.tenants.values() if uuid in t.shares}
-                card.follow()
+                for tenant in self.tenants.values():
+                    if uuid in tenant.shares:
+                        card.add(tenant)
                 card.hold(Hold.OPERATOR, uuid in self.orders.drained)
             self.cards[uuid].gpu = gpu
         self.driver_known.set()
@@ -98,18 +99,21 @@ class Node:
                 self._spill_library if fraction.on_reclaim is OnReclaim.SPILL else self.library
             )
             furnish(folder, library, pages, given.preloads, given.environment)
-            self.save(tenant)
+            self._store(tenant)  # no look until it starts: that would compete with the runtime
             self._enter(tenant)
         except OSError as error:
             self.release(tenant)
             raise RefusedError(f"cannot store the tenant's files: {error}") from error
-
-        text = f"admitted to {self._describe_terms(tenant)}, {fraction.mode}"
-        self.reporter.finish(story, "admitted", text)
-        self.reporter.notice(Notice("Admitted", text, subject, story.id, warning=False))
-        for warning in granted.warnings:
-            self.reporter.notice(Notice("OverCapacity", warning, subject, story.id))
+        # The reply goes first.
+        asyncio.get_running_loop().call_soon(self._report_admission, tenant, story)
         return tenant
+
+    def _report_admission(self, tenant: Tenant, story: Story) -> None:
+        text = f"admitted to {self._describe_terms(tenant)}, {tenant.fraction.mode}"
+        self.reporter.finish(story, "admitted", text)
+        self.reporter.notice(Notice("Admitted", text, tenant.subject, story.id, warning=False))
+        for warning in tenant.warnings:
+            self.reporter.notice(Notice("OverCapacity", warning, tenant.subject, story.id))
 
     def refuse(self, subject: Subject, refusal: RefusedError) -> None:
         story = Story(Kind.ADMISSION, subject)
@@ -144,8 +148,11 @@ class Node:
             listener(tenant)
 
     def save(self, tenant: Tenant) -> None:
-        write_record(tenant.folder.with_suffix(".json"), tenant.to_record())
+        self._store(tenant)
         self.outdate(tenant)
+
+    def _store(self, tenant: Tenant) -> None:
+        write_record(tenant.folder.with_suffix(".json"), tenant.to_record())
 
     def release(self, tenant: Tenant) -> None:
         if self.tenants.pop(tenant.id, None):
@@ -153,9 +160,7 @@ class Node:
                 listener(tenant)
             self.pages.pop(tenant.id).close()
             for card in self.cards_of(tenant):
-                del card.tenants[tenant.id]
-                card.residue = True
-                card.follow()
+                card.remove(tenant)
             self.outdate(tenant)
             log.info("left", extra={"fields": {"tenant": tenant.name}})
         self._erase(tenant.id)
@@ -167,8 +172,7 @@ class Node:
             pages.set_flag(Flags.NEEDS_MPS)
         self._publish_shares(tenant)
         for card in self.cards_of(tenant):
-            card.tenants[tenant.id] = tenant
-            card.follow()
+            card.add(tenant)
         for listener in self.on_arrival:
             listener(tenant)
 

@@ -1,6 +1,7 @@
 """A tenant's folder: the guard, and beside it all that the guard needs."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -42,4 +43,4 @@ def furnish(
         "environ": "".join(f"{key}={value}\n" for key, value in environment.items()),
     }
     for name, text in texts.items():
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(os.fsencode(text))
