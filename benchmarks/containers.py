@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,17 +29,20 @@ GPUS, TENANTS = 8, 110
 
 
 class TimedContainerd(Containerd):
-    """Creates the container of its one Pod again and again."""
-
     def _id_from(self, method: str, fields: dict[int, Any]) -> str:
-        self._creation = fields
+        self._last_fields = fields
         created: str = super()._id_from(method, fields)
         return created
 
-    def creation_ms(self) -> float:
-        self._creation[2][1][2] = random.getrandbits(31)  # the attempt, which must be new
+    def timer(self, pod: str, annotations: dict[str, str]) -> Callable[[], float]:
+        """Runs a Pod. Each call of the result creates its container once more."""
+        self.run(pod, annotations, ["/pause"], [], [])
+        return partial(self._creation_ms, self._last_fields)
+
+    def _creation_ms(self, fields: dict[int, Any]) -> float:
+        fields[2][1][2] = random.getrandbits(31)  # the attempt, which must be new
         began = time.perf_counter()
-        created = self._id_from("CreateContainer", self._creation)
+        created = self._id_from("CreateContainer", fields)
         took = time.perf_counter() - began
         self._call("RuntimeService/RemoveContainer", {1: created})
         return took * 1000
@@ -56,15 +60,16 @@ def start_containerd(cleanup: ExitStack) -> TimedContainerd:
     return runtime
 
 
-def compare(title: str, bare: TimedContainerd, served: TimedContainerd, rounds: int) -> None:
-    times: dict[TimedContainerd, list[float]] = {bare: [], served: []}
+def compare(title: str, timers: dict[str, Callable[[], float]], rounds: int) -> None:
+    times: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
-        for runtime in random.sample(list(times), 2):
+        for name in random.sample(list(times), len(times)):
             time.sleep(0.01)  # or the last removal would count against it
-            times[runtime].append(runtime.creation_ms())
-    added = [after - before for before, after in zip(*times.values(), strict=True)]
+            times[name].append(timers[name]())
     print(f"{title}, ms, load {os.getloadavg()[0]:.1f}")
-    for name, values in (("bare", times[bare]), ("sublet", times[served]), ("added", added)):
+    for name, values in times.items():
+        if name != "bare":
+            values = [after - before for before, after in zip(times["bare"], values, strict=True)]
         cuts = statistics.quantiles(values, n=100, method="inclusive")
         quartiles = f"quartiles {cuts[24]:.2f} and {cuts[74]:.2f}"
         print(f"  {name}: p50 {cuts[49]:.2f} ({quartiles}), p99 {cuts[98]:.1f}", flush=True)
@@ -111,12 +116,15 @@ def main(rounds: int) -> None:
         daemon.start()
         for number in range(TENANTS):
             daemon.tenant(f"tenant-{number}", GIB, gpu=number % GPUS).holding(64 * MIB)
-        for runtime in (bare, served):
-            runtime.run("measured", fraction(GIB), ["/pause"], [], [])
+        timers = {
+            "bare": bare.timer("measured", fraction(GIB)),
+            "added with no fraction": served.timer("plain", {}),
+            "added": served.timer("measured", fraction(GIB)),
+        }
         assert "default/measured/main" in daemon.tenants()
-        compare("CreateContainer at rest", bare, served, rounds)
+        compare("CreateContainer at rest", timers, rounds)
         with scraping_and_reclaiming(daemon):
-            compare("CreateContainer while scraping and reclaiming", bare, served, rounds)
+            compare("CreateContainer while scraping and reclaiming", timers, rounds)
 
 
 if __name__ == "__main__":
