@@ -1,6 +1,5 @@
 """`sublet demo`."""
 
-import os
 import shutil
 
 import click
@@ -18,9 +17,6 @@ def demo(simulate: bool) -> None:
     from sublet.demo.stage import idle_gpu, set_stage
     from sublet.demo.story import Story
 
-    # Settings meant for the node's own daemon must not reach the demo's.
-    for name in [name for name in os.environ if name.startswith(("SUBLET_", "OTEL_"))]:
-        del os.environ[name]
     uuid = None if simulate else idle_gpu()
     console = Console(width=min(80, shutil.get_terminal_size().columns))
     with set_stage(uuid) as stage:

@@ -47,7 +47,7 @@ def doctor(
         text = f"none is running with {state.root}, so a temporary one was used"
         findings = [Finding("daemon", Result.WARN, text, "Start one with `sublet run`.")]
         in_cluster = bool(kubeconfig) or "KUBERNETES_SERVICE_HOST" in os.environ
-        with temporary_daemon(node_name, simulate) as temporary:
+        with temporary_daemon(simulate, f"--node-name={node_name}") as temporary:
             nri_socket = nri_socket or (NRI_SOCKET if in_cluster else None)
             plan = diagnosis.Plan(engine, in_cluster, kubeconfig, nri_socket)
             findings += diagnosis.examine(temporary, plan)

@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,12 +11,10 @@ import click
 import pynvml
 
 from sublet.cli.client import ask
+from sublet.cli.temporary_daemon import SUBLET, private_environment, temporary_daemon
 from sublet.nvml import Nvml
 from sublet.state_dir import StateDir
 from sublet_statemachine.sizes import GIB
-
-SUBLET = [sys.executable, "-m", "sublet"]
-START_SECONDS = 60
 
 
 def idle_gpu() -> str | None:
@@ -68,28 +64,16 @@ class Stage:
         program = [sys.executable, "-IS", str(Path(__file__).with_name("program.py"))]
         pipe = subprocess.PIPE
         command = [*SUBLET, "exec", *terms, *place, "--", *program]
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+        process = subprocess.Popen(
+            command, env=private_environment(), stdin=pipe, stdout=pipe, stderr=pipe, text=True
+        )
         return Program(self._cleanup.enter_context(process))
-
-    def is_ready(self) -> bool:
-        with suppress(click.ClickException):
-            return bool(ask(self._state, "status")["gpus"])
-        return False
 
 
 @contextmanager
 def set_stage(uuid: str | None) -> Iterator[Stage]:
     """On that real GPU, or else on a simulated one."""
-    with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sublet-demo-")))
-        options = ["--standalone", "--listen=127.0.0.1:0", f"--state-dir={folder}"]
-        options += [] if uuid else ["--simulate=1x16Gi"]
-        log = cleanup.enter_context((folder / "log").open("w"))
-        daemon = cleanup.enter_context(subprocess.Popen([*SUBLET, "run", *options], stderr=log))
-        cleanup.callback(daemon.terminate)
-        stage, deadline = Stage(StateDir(folder), uuid, cleanup), time.monotonic() + START_SECONDS
-        while not stage.is_ready():
-            if daemon.poll() is not None or time.monotonic() > deadline:
-                raise click.ClickException(f"no daemon:\n{(folder / 'log').read_text()}")
-            time.sleep(0.02)
-        yield stage
+    with temporary_daemon(None if uuid else "1x16Gi") as state, ExitStack() as cleanup:
+        if not (status := ask(state, "status"))["gpus"]:
+            raise click.ClickException(f"the demo has no GPU: {'; '.join(status['faults'])}")
+        yield Stage(state, uuid, cleanup)
