@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import time
 from dataclasses import dataclass, field, replace
 
@@ -12,10 +13,12 @@ from sublet.taking import Taker
 from sublet.tenant import Tenant
 from sublet_statemachine import claims
 from sublet_statemachine.claims import Claim, Deny, Reclaim, Retry
+from sublet_statemachine.ledger import FRESH_SECONDS
 
 RETRY = "retry"
 # The guard gives up at the claim timeout; it should hear the reason before that.
 DEADLINE_SHARE = 0.9
+SURE_LOOKS = 2  # one alone may have fallen into the middle of somebody's allocation
 
 
 @dataclass(eq=False)
@@ -25,6 +28,7 @@ class OpenClaim:
     story: ReclaimStory
     answer: asyncio.Future[str] = field(default_factory=asyncio.Future)
     has_waited: bool = False
+    looks: int = 0  # since its last message
 
 
 class Claims:
@@ -44,7 +48,7 @@ class Claims:
 
     def ask_again(self, entry: OpenClaim) -> None:
         entry.claim = replace(entry.claim, retries=entry.claim.retries + 1, retrying=False)
-        entry.answer = asyncio.Future()
+        entry.answer, entry.looks = asyncio.Future(), 0
         self._node.wake.set()
 
     def close(self, entry: OpenClaim, allocated: bool) -> None:
@@ -67,6 +71,16 @@ class Claims:
             by_card.setdefault(entry.card, []).append(entry.claim)
         return by_card
 
+    def awaited(self) -> dict[Card, float]:
+        """Where all that can be done is done: the free memory at which a claim could go on."""
+        soon = time.monotonic() + FRESH_SECONDS
+        levels: dict[Card, float] = {}
+        for entry in self._open.values():
+            size = math.inf if entry.claim.retrying else entry.claim.size
+            level = size if entry.looks >= SURE_LOOKS and entry.claim.deadline > soon else 0
+            levels[entry.card] = min(level, levels.get(entry.card, math.inf))
+        return {card: level for card, level in levels.items() if level}
+
     def decide(self, card: Card, snapshot: list[Claim], looked: bool) -> None:
         # One that has been served meanwhile may or may not be in the figures.
         current = [
@@ -85,7 +99,10 @@ class Claims:
                 case Reclaim():
                     self._reclaim(entry, decision)
         for claim in current:
-            if (waiting := self._open.get(claim.id)) and not waiting.claim.retrying:
+            if not (waiting := self._open.get(claim.id)):
+                continue
+            waiting.looks += bool(ledger) and claim.retries == waiting.claim.retries
+            if not waiting.claim.retrying:
                 waiting.has_waited, card.claimed_at = True, now
                 # Soon, so that the actions that were just started come first in the story.
                 asyncio.get_running_loop().call_soon(waiting.story.waiting)

@@ -27,7 +27,8 @@ class Enforcer:
         suspects: list[Card] = []
         while True:
             claims = self._claims.snapshot()
-            listed = await self._survey.look(careful=[*claims, *suspects])
+            awaited = {c: size for c, size in self._claims.awaited().items() if c not in suspects}
+            listed = await self._survey.look([*claims, *suspects], awaited)
             for card in listed:
                 if card in suspects:
                     self._watchdog.act(card)

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -130,14 +130,18 @@ class Survey:
             return GLANCE_SECONDS
         return self._all_listed_at + LIST_SECONDS - time.monotonic()
 
-    async def look(self, careful: Collection[Card] = ()) -> list[Card]:
-        """Returns the cards whose processes were listed anew."""
+    async def look(self, careful: Collection[Card], awaited: Mapping[Card, float]) -> list[Card]:
+        """Returns the cards whose processes were listed anew.
+
+        Listing takes the lock under which the driver frees memory. So a card that only awaits some
+        amount of free memory is left alone while it is on its way there.
+        """
         waiters, self._next_look = self._next_look, []
         listed = []
         try:
             await self._open_if_needed()
             if self._node.driver:
-                listed, self.fault = await self._look(careful), None
+                listed, self.fault = await self._look(careful, {} if waiters else awaited), None
         except DriverError as error:
             if str(error) != self.fault:
                 log.warning("%s; nobody is harmed until NVML works", error)
@@ -165,13 +169,16 @@ class Survey:
     def _misses_a_gpu(self) -> bool:
         return self._node.driver is not None and self._node.driver.unreadable > 0
 
-    async def _look(self, careful: Collection[Card]) -> list[Card]:
+    async def _look(self, careful: Collection[Card], awaited: Mapping[Card, float]) -> list[Card]:
         node, now = self._node, time.monotonic()
         cards = list(node.cards.values())
         if self.fault or now - self._all_listed_at >= LIST_SECONDS:
             self._all_listed_at = now
-        elif not (cards := [c for c in cards if c in careful or c.outdated or c.residue]):
-            return []
+        else:
+            due = [card for card in cards if card in careful or card.outdated or card.residue]
+            cards = [c for c in due if c not in awaited or not await self._is_below(c, awaited[c])]
+            if not cards:
+                return []
         for card in cards:
             card.outdated = False
         # Read first: a guard trusts a figure only if its process has done nothing since.
@@ -185,6 +192,17 @@ class Survey:
             for uuid, reading in readings.items()
             if self._take_in(node.cards[uuid], reading, activity)
         ]
+
+    async def _is_below(self, card: Card, level: float) -> bool:
+        """False too if memory has been taken since the last look, which may call for more."""
+
+        def is_below() -> bool:
+            with suppress(NvmlError):
+                return ledger is not None and ledger.free <= self._nvml.free(card.gpu.uuid) < level
+            return False
+
+        ledger = card.ledger
+        return await self._nvml.call(is_below, seconds=FRESH_SECONDS)
 
     def _roster(self) -> Roster:
         return Roster(list(self._node.tenants.values()))  # the copy is atomic

@@ -38,6 +38,17 @@ def test_a_borrower_that_has_left_by_itself_is_waited_for(node):
     assert spared.is_alive()
 
 
+def test_memory_that_an_outsider_takes_during_the_wait_costs_one_more_victim(node):
+    owner, outsider = node.tenant("owner", 8 * GIB).holding(0), node.outsider().holding(0)
+    first, second, spared = borrowers(node, 4, 4, 4)
+    faults.delay_exits(node.simulator, 2)
+    owner.send(f"plain({7 * GIB})")
+    assert first.exits() and second.is_alive()
+    assert outsider.plain(3 * GIB) == OK
+    assert owner.receive() == OK
+    assert second.exits() and spared.is_alive() and outsider.is_alive()
+
+
 def test_several_claims_at_once_are_all_served_by_no_more_victims_than_needed(node):
     owners = [node.tenant(f"owner-{index}", 3584 << 20).holding(0) for index in range(3)]
     first, second, spared = borrowers(node, 5, 5, 5)
