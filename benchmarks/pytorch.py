@@ -12,8 +12,8 @@ from turns import Group
 
 PROGRAM = [sys.executable, str(Path(__file__).with_name("pytorch_workloads.py"))]
 TENANTS = {"sublet": [], "spill": ["--on-reclaim=spill"]}
-GROUPS_AT_ONCE = {"training": 2, "inference": 6}  # as many as fit
-ROUNDS = {"training": 4, "inference": 30}
+GROUPS_AT_ONCE = {"training": 1, "inference": 6}  # as many as fit
+ROUNDS = {"training": 4, "inference": 20}
 
 
 def measure(node: Any, kind: str, peer: Path | None, batches: int) -> None:
@@ -23,7 +23,7 @@ def measure(node: Any, kind: str, peer: Path | None, batches: int) -> None:
         groups = [Group(node, [*PROGRAM, kind], TENANTS, peer) for _ in range(GROUPS_AT_ONCE[kind])]
         for group, workloads in [(group, group.until_ready()) for group in groups]:
             for workload in workloads:
-                rounds = [group.one_round(workload) for _ in range(ROUNDS[kind])]
+                rounds = [group.one_round(workload, with_daemon=True) for _ in range(ROUNDS[kind])]
                 bare[workload].append(statistics.median(rates["bare"] for rates in rounds))
                 for name in rounds[0].keys() - {"bare"}:
                     ratio = statistics.median(rates[name] / rates["bare"] for rates in rounds)
@@ -37,7 +37,7 @@ def measure(node: Any, kind: str, peer: Path | None, batches: int) -> None:
 
 @click.command(help=__doc__)
 @peer_option
-@click.option("--batches", default=3, help="How often to start fresh processes.")
+@click.option("--batches", default=4, help="How often to start fresh processes.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(ROUNDS)))
 def main(peer: Path | None, batches: int, kinds: tuple[str, ...]) -> None:
     with running_daemon() as node:

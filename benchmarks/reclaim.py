@@ -1,6 +1,7 @@
 """How long a blocked allocation takes, beside the floor: killing the same victims by hand."""
 
 import random
+import signal
 import statistics
 import time
 from typing import Any
@@ -40,9 +41,12 @@ def one_round(node: Any, owner: Any, how: str, count: int) -> tuple[float, float
     assert not any(victim.receive() for victim in victims)
     gpu = node.gpu()
     size = gpu["free_bytes"] + gpu["borrowed_bytes"] - each // 2  # it takes every one of them
+    if how == "by_hand":  # or the daemon's looks would slow the floor down
+        node.process.send_signal(signal.SIGSTOP)
     owner.send(f"{how}({size}, {[victim.pid for victim in victims]})")
     assert all(victim.exits() for victim in victims)
     exited, (began, ended) = time.monotonic(), owner.receive()
+    node.process.send_signal(signal.SIGCONT)
     owner.free_all()
     node.status()  # waits until the victims are released
     return (ended - began) * 1000, (ended - exited) * 1000

@@ -1,8 +1,8 @@
 """Compares variants of one program on a host whose speed drifts.
 
 The variants stay alive and take short turns on one core, in random order, and each turn is compared
-with bare's in the same round. The daemon is stopped during the turns that are not sublet's.
-"control" is bare again, and shows the noise. Processes differ by chance, so use several groups.
+with bare's in the same round. "control" is bare again, and shows the noise. Processes differ by
+chance, so use several groups.
 
 The program prints its workloads, divided by semicolons. For each line that names one, it runs that
 for a moment and prints a figure.
@@ -29,17 +29,18 @@ class Group:
     ) -> None:
         self._node = node
         self._tenants = tenants
+        self._runners = {}
         outside: dict[str, dict[str, str]] = {"bare": {}, "control": {}}
         if peer:
             outside["peer"] = peer_variables(peer, LIMIT, node.folder)
-        self._runners = {
-            name: subprocess.Popen(command, env=os.environ | variables, **PIPES)
-            for name, variables in outside.items()
-        }
-        node.commands += self._runners.values()
-        for name, options in tenants.items():
-            # With so small a request, nearly all of a spill tenant's memory is made to move.
-            self._runners[name] = node.execute(name, GIB, LIMIT, options, command, **PIPES)
+        for name in random.sample([*outside, *tenants], len(outside) + len(tenants)):
+            if name in tenants:
+                # With so small a request, nearly all of a spill tenant's memory is made to move.
+                node.execute(name, GIB, LIMIT, tenants[name], command, **PIPES)
+            else:
+                environment = os.environ | outside[name]
+                node.commands.append(subprocess.Popen(command, env=environment, **PIPES))
+            self._runners[name] = node.commands[-1]
 
     def until_ready(self) -> list[str]:
         """Returns the workloads."""
@@ -48,11 +49,12 @@ class Group:
             os.sched_setaffinity(runner.pid, {max(os.sched_getaffinity(0))})  # the main thread's
         return list(workloads.split(";"))
 
-    def one_round(self, workload: str) -> dict[str, float]:
+    def one_round(self, workload: str, with_daemon: bool = False) -> dict[str, float]:
+        """`with_daemon` charges all of the daemon's work to the tenants, by stopping it between."""
         figures = {}
         for name, runner in random.sample(list(self._runners.items()), len(self._runners)):
-            is_tenant = name in self._tenants
-            self._node.process.send_signal(signal.SIGCONT if is_tenant else signal.SIGSTOP)
+            stopped = with_daemon and name not in self._tenants
+            self._node.process.send_signal(signal.SIGSTOP if stopped else signal.SIGCONT)
             print(workload, file=runner.stdin, flush=True)
             figures[name] = float(runner.stdout.readline())
         self._node.process.send_signal(signal.SIGCONT)
