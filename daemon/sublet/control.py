@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -13,7 +12,7 @@ from sublet import procfs
 from sublet.procfs import Handle, Peer
 from sublet.reports import Notice
 from sublet.settings import Engine
-from sublet.state_dir import socket_address
+from sublet.state_dir import listen_at
 from sublet.status import status
 from sublet.tenant import Subject
 from sublet_statemachine.admission import place
@@ -35,12 +34,7 @@ class Control:
         self._node = daemon.node
 
     async def start(self) -> asyncio.Server:
-        path = self._node.settings.state.control_socket
-        path.unlink(missing_ok=True)
-        listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        with socket_address(path) as address:
-            listener.bind(address)
-        path.chmod(0o600)
+        listener = listen_at(self._node.settings.state.control_socket, 0o600)
         return await asyncio.start_unix_server(self._serve, sock=listener, backlog=1024)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

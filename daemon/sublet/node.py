@@ -4,12 +4,14 @@ import asyncio
 import logging
 import secrets
 import shutil
+import socket
 from collections.abc import Callable
 from dataclasses import replace
 
 from sublet.card import Card
 from sublet.driver_files import DriverFiles
 from sublet.guard.folder import furnish, install_libraries
+from sublet.guard.opening import Opener, OpenFolder
 from sublet.guard.pages import Flags, GpuPage, TenantPages
 from sublet.injection import Injection, injection_for
 from sublet.nvml import Driver
@@ -39,6 +41,8 @@ class Node:
         self.cards: dict[str, Card] = {}
         self.tenants: dict[str, Tenant] = {}
         self.pages: dict[str, TenantPages] = {}
+        self.listeners: dict[str, socket.socket] = {}  # until they are served
+        self._opener = Opener(settings.state.spare)
         self.wake = asyncio.Event()  # asks for a fresh look
         self.on_arrival: list[Callable[[Tenant], None]] = []
         self.on_change: list[Callable[[Tenant], None]] = []  # of its limit
@@ -50,9 +54,11 @@ class Node:
         tenants = self.settings.state.tenants
         for folder in [path for path in tenants.iterdir() if path.is_dir()]:
             if record := read_record(folder.with_suffix(".json")):
-                self._enter(Tenant.from_record(folder, record))
+                tenant = Tenant.from_record(folder, record)
+                self._enter(tenant, OpenFolder(folder, len(tenant.shares)))
             else:
                 self._erase(folder.name)
+        self._opener.restock()
 
     def learn(self, driver: Driver) -> None:
         self.driver = driver
@@ -92,7 +98,7 @@ class Node:
         tenant = Tenant(folder.name, folder, subject, fraction, granted.shares, engine, priority)
         tenant.warnings = granted.warnings
         try:
-            folder.mkdir()
+            opened = self._opener.create(folder, len(tenant.shares))
             given = self.injection(tenant)
             pages = [card.page.path for card in self.cards_of(tenant)]
             library = (
@@ -100,7 +106,7 @@ class Node:
             )
             furnish(folder, library, pages, given.preloads, given.environment)
             self._store(tenant)  # no look until it starts: that would compete with the runtime
-            self._enter(tenant)
+            self._enter(tenant, opened)
         except OSError as error:
             self.release(tenant)
             raise RefusedError(f"cannot store the tenant's files: {error}") from error
@@ -165,8 +171,9 @@ class Node:
             log.info("left", extra={"fields": {"tenant": tenant.name}})
         self._erase(tenant.id)
 
-    def _enter(self, tenant: Tenant) -> None:
-        pages = TenantPages(tenant.folder, list(tenant.shares), self.settings.claim_timeout)
+    def _enter(self, tenant: Tenant, opened: OpenFolder) -> None:
+        pages, self.listeners[tenant.id] = opened.pages, opened.listener
+        pages.assign(list(tenant.shares), self.settings.claim_timeout)
         self.pages[tenant.id], self.tenants[tenant.id] = pages, tenant
         if tenant.fraction.mode is Mode.SM_SHARING:
             pages.set_flag(Flags.NEEDS_MPS)

@@ -67,7 +67,8 @@ class SelfTest:
         folder.mkdir()
         try:
             furnish(folder, self._node.library, [card.page.path], preloads, {})
-            pages = TenantPages(folder, [uuid], claim_timeout=0)
+            pages = TenantPages(folder, 1)
+            pages.assign([uuid], claim_timeout=0)
             pages.set_share(uuid, LIMIT, LIMIT)
             pages.close()
             return await self._run("guard", card, preloads)

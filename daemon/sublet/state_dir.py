@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,6 +36,10 @@ class StateDir:
     @property
     def libraries(self) -> Path:
         return self.root / "lib"
+
+    @property
+    def spare(self) -> Path:
+        return self.root / "spare"
 
     @property
     def uncleared(self) -> Path:
@@ -92,3 +97,13 @@ def socket_address(path: Path) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{path.name}"
     finally:
         os.close(folder)
+
+
+def listen_at(path: Path, mode: int) -> socket.socket:
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    with socket_address(path) as address:
+        listener.bind(address)
+    path.chmod(mode)
+    listener.listen(1024)
+    return listener

@@ -139,3 +139,12 @@ def test_the_control_socket_checks_its_peer_even_if_its_permissions_are_opened(d
     path.chmod(0o666)
     assert b"only root" in subprocess.run(command, capture_output=True).stdout
     assert daemon.gpu()["state"] == "idle"
+
+
+@pytest.mark.root
+def test_other_users_can_find_no_tenants_pages_not_even_those_made_ahead(daemon):
+    daemon.tenant("a", GIB)
+    eventually(lambda: len(list(daemon.state.rglob("terms"))) == 2)
+    search = ["find", daemon.state, "-name", "terms", "-o", "-name", "control"]
+    found = subprocess.run(search, user=65534, cwd="/", capture_output=True, text=True).stdout
+    assert found.split() == [str(daemon.state / "control")]

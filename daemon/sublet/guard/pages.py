@@ -6,7 +6,6 @@ import mmap
 import os
 import struct
 import time
-import uuid as uuids
 from collections.abc import Mapping, Sequence
 from enum import IntFlag
 from pathlib import Path
@@ -103,19 +102,22 @@ class GpuPage:
 class TenantPages:
     """Opens a tenant's pages, or creates them. What running guards rely on is left as it is."""
 
-    def __init__(self, folder: Path, gpus: Sequence[str], claim_timeout: float) -> None:
-        self.gpus = list(gpus)
-        shares = _Share * len(gpus)
+    def __init__(self, folder: Path, gpu_count: int) -> None:
+        shares = _Share * gpu_count
         page = _map(folder / "terms", ctypes.sizeof(_Terms) + ctypes.sizeof(shares))
         self._terms = _Terms.from_buffer(page)
-        self._shares = dict(zip(gpus, shares.from_buffer(page, ctypes.sizeof(_Terms)), strict=True))
-        self._terms.version, self._terms.gpu_count = PAGES_VERSION, len(gpus)
-        self._terms.claim_timeout_ms = round(claim_timeout * 1000)
-        for uuid, share in self._shares.items():
-            share.uuid[:] = uuids.UUID(uuid.removeprefix("GPU-")).bytes
+        self._terms.version, self._terms.gpu_count = PAGES_VERSION, gpu_count
+        self._shares = shares.from_buffer(page, ctypes.sizeof(_Terms))
+        self._gpus: list[str] = []
         # Read and never mapped: the tenant could shrink the file under us.
-        ledger_size = _ACCOUNTS_OFFSET + len(gpus) * MAX_SLOTS * _ACCOUNT.size
+        ledger_size = _ACCOUNTS_OFFSET + gpu_count * MAX_SLOTS * _ACCOUNT.size
         self._ledger = os.fdopen(_open(folder / "ledger", ledger_size, 0o666), "rb", buffering=0)
+
+    def assign(self, gpus: Sequence[str], claim_timeout: float) -> None:
+        self._gpus = list(gpus)
+        self._terms.claim_timeout_ms = round(claim_timeout * 1000)
+        for uuid, share in zip(gpus, self._shares, strict=True):
+            share.uuid[:] = bytes.fromhex(uuid.removeprefix("GPU-").replace("-", ""))
 
     def close(self) -> None:
         self._ledger.close()
@@ -124,7 +126,8 @@ class TenantPages:
         self._terms.flags |= flag
 
     def set_share(self, uuid: str, request: int, limit: int) -> None:
-        self._shares[uuid].request, self._shares[uuid].limit = request, limit
+        share = self._shares[self._gpus.index(uuid)]
+        share.request, share.limit = request, limit
 
     def activity(self) -> bytes:
         """Differs from the last whenever a process has allocated or freed."""
@@ -134,7 +137,8 @@ class TenantPages:
 
     def publish(self, uuid: str, used: Mapping[int, int], activity: bytes) -> None:
         """Tells the guards what NVML measured, by PID, after `activity` was read."""
-        share, slots, changes = self._shares[uuid], self._owners(), _read_slots(activity)
+        share = self._shares[self._gpus.index(uuid)]
+        slots, changes = self._owners(), _read_slots(activity)
         for pid, size in used.items():
             if pid in slots and slots[pid] < len(changes):
                 share.measured[slots[pid]] = changes[slots[pid]][0] << 32 | -(-size // 1024)
@@ -143,7 +147,7 @@ class TenantPages:
     def accounts(self, uuid: str) -> dict[int, Account]:
         slots, accounts = _read_slots(self.activity()), {}
         for pid, slot in self._owners().items():
-            offset = _ACCOUNTS_OFFSET + (self.gpus.index(uuid) * MAX_SLOTS + slot) * _ACCOUNT.size
+            offset = _ACCOUNTS_OFFSET + (self._gpus.index(uuid) * MAX_SLOTS + slot) * _ACCOUNT.size
             raw = os.pread(self._ledger.fileno(), _ACCOUNT.size, offset)
             figures = (max(0, each) for each in _ACCOUNT.unpack(raw.ljust(_ACCOUNT.size, b"\0")))
             allocated, _, pooled, _, *spill = figures

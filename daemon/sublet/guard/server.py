@@ -12,8 +12,6 @@ from sublet.mps.supervisor import Mps
 from sublet.node import Node
 from sublet.parking.spilling import Spilling
 from sublet.procfs import peer_of
-from sublet.settings import Engine
-from sublet.state_dir import socket_address
 from sublet.survey import Survey
 from sublet.tasks import RateLimit, spawn
 from sublet.tenant import Tenant
@@ -53,16 +51,7 @@ class GuardSockets:
         node.on_departure.append(self._close)
 
     def _open(self, tenant: Tenant) -> None:
-        if tenant.engine is not Engine.GUARD:
-            return
-        path = tenant.folder / "socket"
-        path.unlink(missing_ok=True)
-        listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        listener.setblocking(False)
-        with socket_address(path) as address:
-            listener.bind(address)
-        path.chmod(0o666)
-        listener.listen(1024)
+        listener = self.node.listeners.pop(tenant.id)
         self._serving[tenant.id] = task = spawn(_Door(self, tenant).serve(listener))
         task.add_done_callback(lambda _: listener.close())
 
