@@ -55,9 +55,12 @@ class Soak:
     def on(self, gpu):
         return [tenant for tenant in self.tenants if gpu in tenant.gpus]
 
+    def rows(self):
+        return [dict(self.witness.nvml_rows(gpu)) for gpu in GPUS]
+
     def used(self):
         """Bytes by tenant's name and GPU, straight from NVML."""
-        rows = [dict(self.witness.nvml_rows(gpu)) for gpu in GPUS]
+        rows = self.rows()
         return {
             (tenant.name, gpu): sum(rows[gpu].get(worker.pid, 0) for worker in tenant.workers)
             for tenant in self.tenants
@@ -122,22 +125,28 @@ class Soak:
         self.attempt(calls)
 
     def attempt(self, calls):
-        before = self.used()
+        before, listed = self.used(), self.rows()
         for _, worker, expression, _ in calls:
             worker.send(expression)
         results = [answer_of(worker) for _, worker, _, _ in calls]
-        claimed, peak = set(), dict(before)
+        claimed, peak, still_listed = set(), dict(before), self.rows()
         for (tenant, worker, expression, size), result in zip(calls, results, strict=True):
-            place = tenant.name, tenant.workers[worker]
+            place = tenant.name, (gpu := tenant.workers[worker])
             peak[place] += size + CONTEXT
-            if before[place] < tenant.request:
-                claimed.add(place[1])
+            # The guard gives up idle pool memory first, which can bring it within its request.
+            held = listed[gpu].get(worker.pid, 0) + size * (result == OK)
+            given_up = max(0, held - still_listed[gpu].get(worker.pid, held))
+            if before[place] - given_up < tenant.request:
+                claimed.add(gpu)
             allowed = [OK] if peak[place] <= tenant.request else [OK, OUT_OF_MEMORY, *VICTIM]
             assert result in allowed, (tenant, expression, before)
             self.tally[f"result {result}"] += 1
         for tenant in self.tenants:
-            for worker in [worker for worker in tenant.workers if not worker.is_alive()]:
-                gpu = tenant.workers[worker]
+            for worker, gpu in list(tenant.workers.items()):
+                # MPS frees a victim's memory before it is killed, so the claim can be served first.
+                if worker.is_alive() and worker.pid not in listed[gpu].keys() - still_listed[gpu]:
+                    continue
+                assert worker.exits(10), ("lost its memory and lives", tenant)
                 assert gpu in claimed, ("harmed without a claim", tenant, calls, before)
                 assert peak[tenant.name, gpu] > tenant.request, ("no borrower", tenant, before)
                 self.end(tenant, worker)
