@@ -8,6 +8,7 @@ import random
 import signal
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -127,7 +128,8 @@ class Soak:
     def attempt(self, calls):
         before, listed = self.used(), self.rows()
         for _, worker, expression, _ in calls:
-            worker.send(expression)
+            with suppress(ConnectionError):  # it may be the first call's victim already
+                worker.send(expression)
         results = [answer_of(worker) for _, worker, _, _ in calls]
         claimed, peak, still_listed = set(), dict(before), self.rows()
         for (tenant, worker, expression, size), result in zip(calls, results, strict=True):
