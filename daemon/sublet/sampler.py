@@ -1,12 +1,13 @@
 """Reads the GPUs and ties each process on them to its tenant. Runs on NVML's thread."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sublet.membership import Roster
 from sublet.nvml import Nvml, NvmlError
-from sublet.procfs import Handle
+from sublet.procfs import Handle, read_stat
 from sublet_statemachine.ledger import Life
 
 # A process that takes longer than this to die is stuck in the driver.
@@ -80,6 +81,8 @@ class Sampler:
                 found[pid] = member
             elif handle := Handle.open(pid):
                 found[pid] = Member(handle, roster.tenant_of(pid))
+                if (stat := read_stat(pid)) and stat.parent == os.getpid():
+                    found[pid].leave()  # our own probe: nobody must give way for its context
             else:  # it died unseen, as during a restart, and its memory is on the way back
                 found[pid] = Member(Handle.exited(pid), None)
                 found[pid].leave()
