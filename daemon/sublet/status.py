@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sublet.card import Card
 from sublet.driver_limits import cgroup_of
 from sublet.tenant import Tenant
-from sublet_statemachine.ledger import Holding
+from sublet_statemachine.ledger import Holding, Life
 from sublet_statemachine.victims import rank
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ def _gpu(card: Card) -> dict[str, Any]:
 
 
 def _tenant(tenant: Tenant, uuid: str, holding: Holding | None) -> dict[str, Any]:
+    processes = holding.processes if holding else ()
     return {
         "name": tenant.name,
         "request_bytes": tenant.shares[uuid].request,
@@ -86,5 +87,6 @@ def _tenant(tenant: Tenant, uuid: str, holding: Holding | None) -> dict[str, Any
         "sm_limit": tenant.fraction.sm_limit,
         "on_reclaim": tenant.fraction.on_reclaim,
         "enforced_by": tenant.enforced_by,
-        "pids": [process.pid for process in holding.processes] if holding else [],
+        "pids": [process.pid for process in processes],
+        "leaving_pids": [process.pid for process in processes if process.life is Life.LEAVING],
     }

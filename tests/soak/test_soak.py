@@ -131,6 +131,7 @@ class Soak:
             with suppress(ConnectionError):  # it may be the first call's victim already
                 worker.send(expression)
         results = [answer_of(worker) for _, worker, _, _ in calls]
+        eventually(self.nobody_is_leaving)
         claimed, peak, still_listed = set(), dict(before), self.rows()
         for (tenant, worker, expression, size), result in zip(calls, results, strict=True):
             place = tenant.name, (gpu := tenant.workers[worker])
@@ -145,7 +146,7 @@ class Soak:
             self.tally[f"result {result}"] += 1
         for tenant in self.tenants:
             for worker, gpu in list(tenant.workers.items()):
-                # MPS frees a victim's memory before it is killed, so the claim can be served first.
+                # MPS takes a victim off NVML's list before it is killed.
                 if worker.is_alive() and worker.pid not in listed[gpu].keys() - still_listed[gpu]:
                     continue
                 assert worker.exits(10), ("lost its memory and lives", tenant)
@@ -154,6 +155,11 @@ class Soak:
                 self.end(tenant, worker)
                 self.tally["victims"] += 1
         return results
+
+    def nobody_is_leaving(self):
+        """Memory that others free can serve a claim while MPS is still ending its victims."""
+        gpus = self.daemon.status()["gpus"]
+        return not any(tenant["leaving_pids"] for gpu in gpus for tenant in gpu["tenants"])
 
     def end(self, tenant, worker):
         worker.kill()
