@@ -7,6 +7,7 @@ import platform
 import subprocess
 import tarfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
@@ -98,8 +99,7 @@ class Containerd:
         self._call("RuntimeService/StartContainer", {1: created})
 
     def close(self):
-        for sandbox in self._sandboxes:
-            self._call("RuntimeService/RemovePodSandbox", {1: sandbox})
+        eventually(lambda: all(map(self._remove, self._sandboxes)))
         # A container that exits by itself at that moment is cleared away in the background.
         eventually(lambda: f"{self.folder}/state" not in Path("/proc/mounts").read_text())
         self._channel.close()
@@ -107,6 +107,13 @@ class Containerd:
         self._process.wait()
         for log in self.folder.glob("*log"):
             print(log.name, log.read_text()[-1500:])
+
+    def _remove(self, sandbox):
+        """Fails if a container exits just then. The kubelet tries again too."""
+        with suppress(grpc.RpcError):
+            self._call("RuntimeService/RemovePodSandbox", {1: sandbox})
+            return True
+        return False
 
     def _id_from(self, method, fields):
         return self._call(f"RuntimeService/{method}", fields)[2:].decode()
