@@ -59,9 +59,8 @@ class Soak:
     def rows(self):
         return [dict(self.witness.nvml_rows(gpu)) for gpu in GPUS]
 
-    def used(self):
+    def used(self, rows):
         """Bytes by tenant's name and GPU, straight from NVML."""
-        rows = self.rows()
         return {
             (tenant.name, gpu): sum(rows[gpu].get(worker.pid, 0) for worker in tenant.workers)
             for tenant in self.tenants
@@ -77,7 +76,7 @@ class Soak:
         self.check()
 
     def check(self):
-        used = self.used()
+        used = self.used(self.rows())
         for tenant in self.tenants:
             assert all(worker.is_alive() for worker in [tenant.parent, *tenant.workers]), tenant
             assert all(used[tenant.name, gpu] <= tenant.limit for gpu in GPUS), (tenant, used)
@@ -126,7 +125,8 @@ class Soak:
         self.attempt(calls)
 
     def attempt(self, calls):
-        before, listed = self.used(), self.rows()
+        listed = self.rows()
+        before = self.used(listed)
         for _, worker, expression, _ in calls:
             with suppress(ConnectionError):  # it may be the first call's victim already
                 worker.send(expression)
