@@ -14,6 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from sublet import pidfds
+
 _PF_EXITING = 0x4
 _SIGKILL_PENDING = 1 << (signal.SIGKILL - 1)
 # CRI-O's monitor lives outside the container, in a cgroup that is named after it too.
@@ -82,7 +84,7 @@ class Handle:
     @classmethod
     def open(cls, pid: int) -> Self | None:
         try:
-            fd = os.pidfd_open(pid)
+            fd = pidfds.open_process(pid)
         except OSError:
             return None
         stat = read_stat(pid)
@@ -118,7 +120,7 @@ class Handle:
 
     def send(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self.fd, number)
+            pidfds.send_signal(self.fd, number)
 
 
 @dataclass(frozen=True)

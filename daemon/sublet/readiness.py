@@ -1,9 +1,11 @@
 """Whether this node can take fractional containers, check by check."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sublet import pidfds
 from sublet.settings import Engine
 
 if TYPE_CHECKING:
@@ -50,6 +52,12 @@ def checks(daemon: "Daemon") -> Iterator[Check]:
             daemon.mps.fault,
             "Put nvidia-cuda-mps-control on the daemon's PATH, or run it with --no-sm-sharing.",
         )
+    yield Check(
+        "admission",
+        "CannotAdmit",
+        _admission_fault(),
+        "Run Linux 5.3 or newer, and let the daemon call pidfd_open and pidfd_send_signal.",
+    )
     native = daemon.settings.engine is Engine.NATIVE
     yield Check(
         "self-test",
@@ -67,3 +75,15 @@ def _gpu_fault(daemon: "Daemon") -> str | None:
     if lost := [f"{node.cards[uuid].gpu}: {why}" for uuid, why in daemon.survey.lost.items()]:
         return "; ".join(lost)
     return None if node.cards else "the driver shows no GPU"
+
+
+def _admission_fault() -> str | None:
+    try:
+        pidfd = pidfds.open_process(os.getpid())
+        try:
+            pidfds.send_signal(pidfd, 0)
+        finally:
+            os.close(pidfd)
+    except OSError as error:
+        return f"no process can be followed by a pidfd: {error.strerror}"
+    return None

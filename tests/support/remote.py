@@ -10,6 +10,7 @@ import tempfile
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from sublet import pidfds
 from sublet.procfs import peer_of
 from support import OK
 
@@ -22,7 +23,7 @@ class Worker:
         self._answers = connection.makefile("rb")
         self._switchboard = switchboard
         self.pid = peer_of(connection).pid
-        self._pidfd = os.pidfd_open(self.pid)
+        self._pidfd = pidfds.open_process(self.pid)
 
     def send(self, expression):
         self._connection.sendall(expression.encode())
@@ -71,7 +72,7 @@ class Worker:
 
     def kill(self, number=signal.SIGKILL):
         if not self.exits(0):
-            signal.pidfd_send_signal(self._pidfd, number)
+            pidfds.send_signal(self._pidfd, number)
         assert number != signal.SIGKILL or self.exits()
 
     def close(self):
