@@ -1,7 +1,7 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t sublet:0.1.0 .
-# The base needs glibc, and Python 3.11 or newer with venv. The driver's libraries and MPS come
+# The base needs glibc, and Python 3.12 or newer with venv. The driver's libraries and MPS come
 # from the node, through NVIDIA's container toolkit.
-ARG BASE_IMAGE=python:3.11-slim
+ARG BASE_IMAGE=python:3.15-slim
 
 FROM ${BASE_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1

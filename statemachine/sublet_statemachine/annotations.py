@@ -155,7 +155,7 @@ def _find_portions(
     return contract.key(container, REQUEST) in annotations or limit_is_portion, limit_is_portion
 
 
-def _parse_choice(text: str, choices: type[Choice], noun: str) -> Choice:
+def _parse_choice[Choice: StrEnum](text: str, choices: type[Choice], noun: str) -> Choice:
     try:
         return choices(text.strip())
     except ValueError:
