@@ -8,19 +8,27 @@
 #include "pools.h"
 #include "sizes.h"
 
-enum verdict { GO_AHEAD, NO_ROOM, HELD_FOR_CLAIM };
+enum verdict { GO_AHEAD, NO_ROOM, HELD_FOR_CLAIM, CUTS_INTO_HEADROOM };
 
 /* Growth of a pool is only a reservation: the pool is measured afterwards. */
 static enum kind charged_kind(const struct attempt *attempt) {
     return attempt->kind == POOLED ? ALLOCATED : attempt->kind;
 }
 
-static bool leaves_headroom(const struct attempt *attempt, struct usage before) {
+static int64_t free_afterwards(const struct attempt *attempt, struct usage before) {
     /* Small allocations share pages, and asking the driver would cost more than they do. */
-    if (before.total / PAGE == (before.total + attempt->bytes) / PAGE) return true;
+    if (before.total / PAGE == (before.total + attempt->bytes) / PAGE) return HUGE_SIZE;
     const struct gpu_page *page = tenant.gpu_pages[attempt->gpu];
-    int64_t free = attempt->only_if_easy ? page->free : gpu_free(attempt->gpu);
-    return free - attempt->bytes >= page->headroom;
+    return (attempt->only_if_easy ? page->free : gpu_free(attempt->gpu)) - attempt->bytes;
+}
+
+/* The driver cannot wait for a claim when it loads code or grows stacks, so an owner has borrowers
+ * make room before it takes the last of the GPU. What does not fit at all claims once it fails. */
+static enum verdict judge_owner(const struct attempt *attempt, struct usage before) {
+    const struct gpu_page *page = tenant.gpu_pages[attempt->gpu];
+    if (!page->possible_borrowers || attempt->has_asked) return GO_AHEAD;
+    int64_t left = free_afterwards(attempt, before);
+    return left >= 0 && left < page->headroom ? CUTS_INTO_HEADROOM : GO_AHEAD;
 }
 
 static enum verdict judge(struct attempt *attempt, struct usage before) {
@@ -32,7 +40,9 @@ static enum verdict judge(struct attempt *attempt, struct usage before) {
         before.total < request && before.requested + attempt->bytes <= rounded;
     if (attempt->kind == MANAGED) return GO_AHEAD; /* it takes no GPU memory until touched */
     if (gpu_is_held(attempt->gpu) && !attempt->granted) return HELD_FOR_CLAIM;
-    return attempt->within_request || leaves_headroom(attempt, before) ? GO_AHEAD : NO_ROOM;
+    if (attempt->within_request) return judge_owner(attempt, before);
+    int64_t headroom = tenant.gpu_pages[attempt->gpu]->headroom;
+    return free_afterwards(attempt, before) >= headroom ? GO_AHEAD : NO_ROOM;
 }
 
 /* On GO_AHEAD the ledger stays open until `settle`. */
@@ -73,6 +83,28 @@ static void drop_claim(struct attempt *attempt) {
     attempt->has_claim = false;
 }
 
+/* Whether the daemon answered. Unless that is `granted`, `reply` has the reason. */
+static bool ask(struct attempt *attempt, char *reply, size_t capacity) {
+    if (!attempt->has_claim) attempt->claim = daemon_connect();
+    attempt->has_claim = attempt->has_asked = true;
+    if (!daemon_send(attempt->claim, "claim %d %" PRId64 "\n", attempt->gpu, attempt->bytes) ||
+        !daemon_receive(attempt->claim, reply, capacity, attempt->deadline)) {
+        drop_claim(attempt);
+        return false;
+    }
+    attempt->granted = strcmp(reply, "retry") == 0;
+    return true;
+}
+
+/* The allocation fits, so it goes ahead whatever the answer, and with no daemon too. */
+static bool claim_headroom(struct attempt *attempt) {
+    char reply[768];
+    attempt->has_asked = true;
+    if (past_deadline(attempt) || !gpu_is_watched(attempt->gpu)) return true;
+    if (ask(attempt, reply, sizeof reply) && !attempt->granted) drop_claim(attempt);
+    return true;
+}
+
 /* Whether to try again. While the daemon is away, the answer is yes until the deadline. */
 static bool claim(struct attempt *attempt) {
     if (past_deadline(attempt)) {
@@ -80,16 +112,11 @@ static bool claim(struct attempt *attempt) {
                  attempt->bytes / MIB);
         return false;
     }
-    if (!attempt->has_claim) attempt->claim = daemon_connect();
-    attempt->has_claim = true;
     char reply[768];
-    if (!daemon_send(attempt->claim, "claim %d %" PRId64 "\n", attempt->gpu, attempt->bytes) ||
-        !daemon_receive(attempt->claim, reply, sizeof reply, attempt->deadline)) {
-        drop_claim(attempt);
+    if (!ask(attempt, reply, sizeof reply)) {
         sleep_ms(50);
         return true;
     }
-    attempt->granted = strcmp(reply, "retry") == 0;
     if (!attempt->granted) complain("%s", reply);
     return attempt->granted;
 }
@@ -107,6 +134,7 @@ static bool recount(struct attempt *attempt) {
 
 static bool wait_for_room(struct attempt *attempt, enum verdict verdict) {
     if (attempt->only_if_easy) return false;
+    if (verdict == CUTS_INTO_HEADROOM) return claim_headroom(attempt);
     if (attempt->within_request && attempt->kind != MANAGED) return claim(attempt);
     if (verdict != HELD_FOR_CLAIM) return recount(attempt);
     while (gpu_is_held(attempt->gpu) && !past_deadline(attempt)) sleep_ms(2);

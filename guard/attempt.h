@@ -19,6 +19,7 @@ struct attempt {
     bool driver_called;
     bool within_request;
     bool recounted;
+    bool has_asked;
     bool has_claim;
     bool granted;
     int claim; /* the connection: the daemon keeps the memory for us while it is open */

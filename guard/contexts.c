@@ -3,6 +3,7 @@
 
 #include "daemon.h"
 #include "ledger.h"
+#include "loader.h"
 #include "records.h"
 #include "spill.h"
 
@@ -79,13 +80,31 @@ static bool primary_is_active(CUdevice device) {
     return active;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+static CUresult retain_primary(CUcontext *context, CUdevice device) {
     if (primary_is_active(device)) return cuda()->cuDevicePrimaryCtxRetain(context, device);
     CREATE(cuDevicePrimaryCtxRetain, device, context, device)
     if (attempt.gpu >= 0 && attempt.result == CUDA_SUCCESS &&
         !atomic_exchange(&primary_contexts[attempt.gpu], *context))
         context_counts[attempt.gpu]++;
     return created(&attempt, context);
+}
+
+static _Atomic bool primary_is_opening[MAX_GPUS];
+
+static void forget_openings(void) {
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++) primary_is_opening[gpu] = false;
+}
+
+IN_FORKED_CHILD(forget_openings)
+
+/* Threads share one primary context, so only the first of them may claim room for it. */
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    int gpu = primary_is_active(device) ? NO_GPU : gpu_of_device(device);
+    if (gpu < 0) return retain_primary(context, device);
+    while (atomic_exchange(&primary_is_opening[gpu], true)) sleep_ms(1);
+    CUresult result = retain_primary(context, device);
+    primary_is_opening[gpu] = false;
+    return result;
 }
 
 /* A context takes its allocations with it. Called while the ledger is open. */

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum { PAGES_VERSION = 1, MAX_SLOTS = 1024, MAX_GPUS = 32 };
-enum { NEEDS_MPS = 1, DRIVER_LIMITED = 2 };
+enum { NEEDS_MPS = 1, DRIVER_LIMITED = 2, MAY_SPILL = 4 };
 
 /* "terms": written by the daemon, read-only for the tenant. */
 struct terms {
@@ -17,7 +17,7 @@ struct terms {
     uint32_t flags;
     struct share {
         uint8_t uuid[16];
-        _Atomic int64_t request;
+        _Atomic int64_t request; /* plus what is parked, which does not use the request up */
         _Atomic int64_t limit;
         _Atomic int64_t strays; /* held by processes that have no slot */
         /* NVML's figure in KiB (low half), true while the slot's `changes` equals the high half. */
@@ -34,6 +34,7 @@ struct gpu_page {
     _Atomic int64_t measured_at;
     _Atomic int64_t free;
     _Atomic int64_t claimable; /* free plus borrowed */
+    _Atomic int64_t possible_borrowers; /* tenants that could hold more than their request */
 };
 
 enum kind {

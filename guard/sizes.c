@@ -6,13 +6,10 @@
 #include "ledger.h"
 #include "pools.h"
 
-#define FRESH_NS 1000000000
-
 /* Under a driver limit (r615) the driver describes that limit, and only the daemon sees the GPU. */
 static int64_t whole_gpu_free(int gpu, uint64_t driver_free, bool driver_answered) {
     if (driver_answered && !(tenant.terms->flags & DRIVER_LIMITED)) return (int64_t)driver_free;
-    const struct gpu_page *page = tenant.gpu_pages[gpu];
-    return now_ns() - page->measured_at < FRESH_NS ? page->free : HUGE_SIZE;
+    return gpu_is_watched(gpu) ? tenant.gpu_pages[gpu]->free : HUGE_SIZE;
 }
 
 int64_t gpu_free(int gpu) {

@@ -44,6 +44,11 @@ static inline bool gpu_is_held(int gpu) {
     return until && now_ns() < until;
 }
 
+/* Whether a daemon has read the GPU within the last second. */
+static inline bool gpu_is_watched(int gpu) {
+    return now_ns() - tenant.gpu_pages[gpu]->measured_at < 1000000000;
+}
+
 static inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 

@@ -177,6 +177,8 @@ class Node:
         self.pages[tenant.id], self.tenants[tenant.id] = pages, tenant
         if tenant.fraction.mode is Mode.SM_SHARING:
             pages.set_flag(Flags.NEEDS_MPS)
+        if tenant.fraction.on_reclaim is OnReclaim.SPILL:
+            pages.set_flag(Flags.MAY_SPILL)
         self._publish_shares(tenant)
         for card in self.cards_of(tenant):
             card.add(tenant)

@@ -30,6 +30,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 class Flags(IntFlag):
     NEEDS_MPS = 1
     DRIVER_LIMITED = 2
+    MAY_SPILL = 4
 
 
 class _Terms(ctypes.Structure):
@@ -51,7 +52,15 @@ class _Share(ctypes.Structure):
 class _Gpu(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_int64)
-        for name in ("version", "headroom", "held_until", "measured_at", "free", "claimable")
+        for name in (
+            "version",
+            "headroom",
+            "held_until",
+            "measured_at",
+            "free",
+            "claimable",
+            "possible_borrowers",
+        )
     ]
 
 
@@ -88,6 +97,7 @@ class GpuPage:
     def publish(self, ledger: Ledger) -> None:
         self._page.free = ledger.free
         self._page.claimable = ledger.free + ledger.coming + ledger.borrowed
+        self._page.possible_borrowers = sum(h.ceiling > h.request for h in ledger.holdings)
         self._page.measured_at = time.monotonic_ns()
 
     @property
