@@ -30,7 +30,7 @@ struct terms {
 struct gpu_page {
     int64_t version;
     _Atomic int64_t headroom;   /* never lent */
-    _Atomic int64_t held_until; /* memory is being freed for a claim: ask before growing */
+    _Atomic int64_t frozen_until; /* memory is being freed for a claim: ask before growing */
     _Atomic int64_t measured_at;
     _Atomic int64_t free;
     _Atomic int64_t claimable; /* free plus borrowed */

@@ -40,7 +40,7 @@ int64_t now_ns(void);
 void sleep_ms(int milliseconds);
 
 static inline bool gpu_is_held(int gpu) {
-    int64_t until = tenant.gpu_pages[gpu]->held_until;
+    int64_t until = tenant.gpu_pages[gpu]->frozen_until;
     return until && now_ns() < until;
 }
 

@@ -1,11 +1,55 @@
-"""The options of `sublet run`."""
+"""The options of `sublet run`, and where things lie in its state folder."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from sublet.state_dir import StateDir
 from sublet_statemachine.annotations import Contract
+
+
+@dataclass(frozen=True)
+class StateDir:
+    root: Path
+
+    @property
+    def control_socket(self) -> Path:
+        return self.root / "control"
+
+    @property
+    def tenants(self) -> Path:
+        return self.root / "tenants"
+
+    @property
+    def gpus(self) -> Path:
+        return self.root / "gpus"
+
+    @property
+    def libraries(self) -> Path:
+        return self.root / "lib"
+
+    @property
+    def spare(self) -> Path:
+        return self.root / "spare"
+
+    @property
+    def uncleared(self) -> Path:
+        return self.root / "uncleared"
+
+    @property
+    def mps(self) -> Path:
+        return self.root / "mps"
+
+    @property
+    def history(self) -> Path:
+        return self.root / "history"
+
+    @property
+    def simulator(self) -> Path:
+        return self.root / "simulator"
+
+    @property
+    def overrides(self) -> Path:
+        return self.root / "orders.json"
 
 
 class Engine(StrEnum):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from sublet_statemachine.fraction import Fraction, RefusedError
-from sublet_statemachine.ledger import Gpu
-from sublet_statemachine.modes import Hold, State
+from sublet_statemachine.fraction import Fraction, Mode, RefusedError
+from sublet_statemachine.modes import DrainCause, State
 from sublet_statemachine.sizes import MIB, format_size
+from sublet_statemachine.usage import Gpu
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class Standing:
     gpu: Gpu
     state: State
     requested: int
-    holds: frozenset[Hold] = frozenset()
+    drain_causes: frozenset[DrainCause] = frozenset()
+    last_mode: Mode | None = None  # of tenants that have left, and may still hold memory
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,12 @@ def _find(uuid: str, standings: Mapping[str, Standing]) -> Standing:
 
 def _check_mode(fraction: Fraction, standing: Standing) -> None:
     if standing.state is State.DRAINING:
-        why = ", ".join(sorted(standing.holds)) or "its last tenant is still leaving"
+        if not standing.drain_causes and standing.last_mode is fraction.mode:
+            return
+        why = ", ".join(sorted(standing.drain_causes))
+        why = why or f"its last {standing.last_mode} tenant is still leaving"
         remedy = "try again when that is over"
-        if Hold.OPERATOR in standing.holds:
+        if DrainCause.OPERATOR in standing.drain_causes:
             remedy = f"`sublet undrain {standing.gpu.index}` opens it again"
         raise RefusedError(f"{standing.gpu} is draining ({why}); {remedy}")
     if standing.state not in (State.IDLE, State(fraction.mode)):

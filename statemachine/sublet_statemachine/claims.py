@@ -1,12 +1,24 @@
-"""What to do about the claims on one GPU. They are served in the order they came."""
+"""Serves the node's claims: on each GPU in the order they came, and parked memory last."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Set
 
-from sublet_statemachine.ledger import Holding, Ledger, Life
+from sublet_statemachine.actions import (
+    Action,
+    Claim,
+    Close,
+    Deed,
+    Deny,
+    Reclaim,
+    Retry,
+    Spill,
+    Wait,
+    Withhold,
+)
+from sublet_statemachine.ladder import Ladder, Step
+from sublet_statemachine.plan import Plan
 from sublet_statemachine.sizes import MIB, format_size
-from sublet_statemachine.victims import Choice, Victim, choose
+from sublet_statemachine.usage import Usage
 
 MAX_RETRIES = 16
 # The driver needs a little more than the size asked for. Each retry that fails widens the guess.
@@ -14,136 +26,185 @@ RETRY_MARGIN = 16 * MIB
 LARGEST_ROUNDING = 32 * MIB  # the step that a pool grows by
 
 
-@dataclass(frozen=True)
-class Claim:
-    id: int
-    tenant: str
-    size: int
-    deadline: float
-    retries: int = 0
-    retrying: bool = False  # the guard is trying right now, so the memory may be taken already
+def serve_claims(plan: Plan) -> Plan:
+    """A process that goes for one GPU frees its others too, which may spare a victim there."""
+    best = _serve(plan.fork(), exempt=set())
+    deeds = [deed for deed in best.deeds[len(plan.deeds) :] if not isinstance(deed, Spill)]
+    claimed = {claim.gpu for claim in plan.agenda.claims.values()}
+    if any(len(claimed & plan.holdings_of(deed.tenant).keys()) > 1 for deed in deeds):
+        everyone = {tenant for usage in plan.usages.values() for tenant in usage.holdings}
+        for deed in reversed(best.deeds[len(plan.deeds) :]):
+            others = {each.tenant for each in best.deeds[len(plan.deeds) :]} - {deed.tenant}
+            trial = _serve(plan.fork(), exempt=everyone - others)
+            if _consequences(trial) < _consequences(best):
+                best = trial
+    return best
 
 
-@dataclass(frozen=True)
-class Retry:
-    claim: Claim
+def _consequences(plan: Plan) -> set[tuple[type, int | str]]:
+    answers = (each for each in plan.actions if isinstance(each, Retry | Deny))
+    harm = {(type(deed), pid) for deed in plan.deeds for pid in deed.pids}
+    return {*harm, *((type(answer), answer.claim.id) for answer in answers)}
 
 
-@dataclass(frozen=True)
-class Deny:
-    claim: Claim
-    reason: str
-    breaks_guarantee: bool
-    choice: Choice | None = None
+def _serve(plan: Plan, exempt: Set[str]) -> Plan:
+    queues: defaultdict[str, list[Claim]] = defaultdict(list)
+    for claim in sorted(plan.agenda.claims.values(), key=lambda each: each.returning is not None):
+        queues[claim.gpu].append(claim)
+    for gpu, claims in queues.items():
+        usage = plan.fresh(gpu)
+        room = usage and _Room(plan, gpu, [each for each in claims if each.retrying], exempt)
+        for claim in (each for each in claims if not each.retrying):
+            if usage and claim.tenant not in usage.holdings:
+                plan.add(Close(claim, is_served=False))
+            elif room and usage and usage.shows_exits and usage.measured_at >= claim.asked_at:
+                room.serve(claim)
+            elif action := _without_figures(plan, claim, is_stale=not usage):
+                plan.add(action)
+    return plan
 
 
-@dataclass(frozen=True)
-class Reclaim:
-    claim: Claim
-    shortfall: int
-    choice: Choice
-
-
-Decision = Retry | Deny | Reclaim
-
-
-def decide(
-    ledger: Ledger | None, claims: Sequence[Claim], now: float, restoring: int = 0
-) -> list[Decision]:
-    """A claim that is not named in the result goes on waiting.
-
-    `restoring` is kept for a suspended process on its way back, which nothing may disturb.
-    """
-    waiting = [claim for claim in claims if not claim.retrying]
-    if ledger is None or not ledger.is_fresh(now):
+def _without_figures(plan: Plan, claim: Claim, is_stale: bool) -> Action | None:
+    """A try harms nobody, and the headroom or a freeze may be all that kept the guard from it."""
+    is_due = plan.now >= claim.deadline
+    if claim.returning is not None:
+        return Close(claim, is_served=False) if is_due or is_stale else None
+    may_try = claim.gpu not in plan.arriving()
+    if may_try and ((is_stale and not claim.retries) or (is_due and not _is_late(claim))):
+        return Retry(claim)
+    if is_due and (is_stale or plan.now - claim.asked_at > 1):
         reason = "the driver does not say who holds the GPU's memory, so nobody was harmed"
-        # The one try harms nobody, and a hold may be all that has kept the allocation waiting.
-        due = [claim for claim in waiting if now >= claim.deadline]
-        return [Deny(claim, reason, True) if claim.retries else Retry(claim) for claim in due]
-    books = _Books(ledger, [claim for claim in claims if claim.retrying], restoring)
-    return [decision for claim in waiting if (decision := books.decide(claim, now))]
+        return Deny(claim, reason, breaks_guarantee=True)
+    return None
 
 
-class _Books:
-    """What is left for a claim after the ones before it."""
+def _is_late(claim: Claim) -> bool:
+    return claim.asked_at >= claim.deadline
 
-    def __init__(self, ledger: Ledger, being_retried: Sequence[Claim], restoring: int) -> None:
-        self.is_settled = not restoring
-        self.gpu = ledger.gpu
-        self.holdings = {holding.tenant: holding for holding in ledger.holdings}
-        # The low figure decides who may retry and the high one who is harmed: both err safely.
-        self.surely_free = ledger.free - restoring
-        self.soon_free = ledger.free + ledger.coming
-        self.promised: Counter[str] = Counter()
-        self.unattributed = ledger.unattributed
-        for tenant in {claim.tenant for claim in being_retried} & self.holdings.keys():
-            size = sum(claim.size for claim in being_retried if claim.tenant == tenant)
-            self.surely_free -= min(size, self._unused(tenant))
+
+class _Room:
+    """What one GPU has left for a claim, after the ones before it."""
+
+    def __init__(self, plan: Plan, gpu: str, being_retried: list[Claim], exempt: Set[str]) -> None:
+        self._plan = plan
+        self._gpu = gpu
+        self._exempt = exempt
+        self._promised: Counter[str] = Counter()
+        self._set_aside = 0
+        arriving, retried = plan.arriving(), Counter[str]()
+        self._is_filling = gpu in arriving  # with memory that cannot be a victim's until it is back
+        for claim in being_retried:
+            retried[claim.tenant] += claim.size
+        self._maybe_taken = arriving[gpu] + sum(
+            min(size, self._unused(tenant))
+            for tenant, size in retried.items()
+            if tenant in self._usage.holdings
+        )
+
+    @property
+    def _usage(self) -> Usage:
+        return self._plan.usages[self._gpu]
+
+    # The low figure decides who may retry and the high one who is harmed: both err safely.
+    @property
+    def _surely_free(self) -> int:
+        return self._usage.free - self._set_aside - self._maybe_taken
+
+    @property
+    def _soon_free(self) -> int:
+        return self._usage.free + self._usage.coming - self._set_aside
 
     def _unused(self, tenant: str) -> int:
         """The most that is set aside for a tenant, whatever size it names."""
-        holding = self.holdings[tenant]
-        return max(0, holding.request - holding.kept - self.promised[tenant])
+        return max(0, self._usage.holdings[tenant].unused - self._promised[tenant])
 
-    def decide(self, claim: Claim, now: float) -> Decision | None:
+    def serve(self, claim: Claim) -> None:
+        fits = claim.size + claim.margin <= self._surely_free
+        size = claim.size + (claim.retries * RETRY_MARGIN if fits else 0)
+        answer = self._answer(claim, size, fits)
+        if isinstance(answer, Deny):
+            self._plan.add(answer if claim.is_entitled else Close(claim, is_served=False))
+            return
+        if isinstance(answer, Retry) and claim.returning is not None:
+            self._plan.with_room.add(claim.id)
+        elif isinstance(answer, Retry) or claim.waiting_since is None:
+            self._plan.add(answer)
+        self._set_aside += min(size, self._unused(claim.tenant))
+        self._promised[claim.tenant] += claim.size
+
+    def _answer(self, claim: Claim, size: int, fits: bool) -> Retry | Deny | Wait:
+        request = self._usage.holdings[claim.tenant].request
         if claim.retries >= MAX_RETRIES:
             return Deny(claim, "the driver keeps refusing it although the memory is free", True)
-        if claim.size >= self.holdings[claim.tenant].request + LARGEST_ROUNDING:
+        if not claim.is_entitled:
+            return Retry(claim) if fits else Deny(claim, "there is no room", False)
+        if claim.size >= request + LARGEST_ROUNDING:
             return Deny(claim, "that is more than its whole request; raise the request", False)
-        fits_now = claim.size <= self.surely_free
-        needed = claim.size + (claim.retries * RETRY_MARGIN if fits_now else 0)
-        decision: Decision | None = None
-        if needed <= self.surely_free:
-            decision = Retry(claim)
-        elif now >= claim.deadline:
-            return Deny(claim, "the memory did not come back in time", True)
-        elif needed > self.soon_free and self.is_settled:
-            decision = self._reclaim(claim, needed)
-            if isinstance(decision, Deny):
-                if not fits_now:
-                    return decision
-                decision = Retry(claim)  # only the margin is missing, and trying harms nobody
-        set_aside = min(needed, self._unused(claim.tenant))
-        self.surely_free -= set_aside
-        self.soon_free -= set_aside
-        self.promised[claim.tenant] += claim.size
-        return decision
+        headroom = self._headroom_for(claim, size)
+        needed = size + claim.margin + headroom
+        if needed <= self._surely_free:
+            return Retry(claim)
+        denial = None
+        if self._plan.now >= claim.deadline:
+            denial = Deny(claim, "the memory did not come back in time", True)
+        elif needed > self._soon_free and not self._is_filling:
+            denial = self._reclaim(claim, size, headroom)
+        if not denial:
+            return Wait(claim, headroom)
+        # If only a margin or the headroom is missing, trying harms nobody.
+        return Retry(claim) if fits and not (_is_late(claim) and claim.retries) else denial
 
-    def _reclaim(self, claim: Claim, needed: int) -> Deny | Reclaim:
-        claimant = self.holdings[claim.tenant]
-        unused = self._unused(claim.tenant)
-        shortfall = min(needed, unused) - self.soon_free
+    def _headroom_for(self, claim: Claim, size: int) -> int:
+        """What is to stay free for the driver's own needs, as far as borrowers can give it."""
+        usage, headroom = self._usage, claim.headroom
+        borrowed = usage.borrowed - usage.holdings[claim.tenant].borrowed
+        if headroom is None:
+            is_lent = borrowed or usage.coming > usage.releasing
+            # Borrowers do not pay for headroom that processes outside of any tenant have taken.
+            left = max(usage.free, usage.gpu.headroom - usage.unattributed)
+            headroom = min(usage.gpu.headroom, left) if is_lent and not claim.margin else 0
+        return max(0, min(headroom, self._soon_free + borrowed - size))
+
+    def _reclaim(self, claim: Claim, size: int, headroom: int) -> Deny | None:
+        plan, usage, unused = self._plan, self._usage, self._unused(claim.tenant)
+        shortfall = min(size, unused) + claim.margin - self._soon_free
+        if shortfall > 0 or claim.size <= unused:  # or it is only borrowing that lacks the room
+            shortfall += headroom
         beyond_request = (
             f"only {format_size(unused)} of its request is unused, and what goes beyond "
-            f"that is not free on {self.gpu}; raise the request"
+            f"that is not free on {usage.gpu}; raise the request"
         )
         if unused <= 0 or shortfall <= 0:
             return Deny(claim, beyond_request, False)
-        others = [holding for holding in self.holdings.values() if holding is not claimant]
-        choice = choose(others, shortfall)
+        choice, steps = Ladder(plan, claim, self._exempt).take(shortfall)
         if not choice.victims:
-            return Deny(claim, self._why_uncovered(shortfall), True, choice)
-        if self.soon_free + choice.frees < claim.size:
+            return Deny(claim, _why_uncovered(usage, shortfall), True, choice)
+        if self._soon_free + choice.frees < claim.size:
             return Deny(claim, beyond_request, False)
-        self.soon_free += choice.frees
-        for victim in choice.victims:
-            self.holdings[victim.holding.tenant] = _after_giving(victim)
-        return Reclaim(claim, shortfall, choice)
+        if plan.policy.harmless:
+            plan.add(Reclaim(claim, shortfall, choice), *(Withhold(step.deed) for step in steps))
+            return Deny(claim, "sublet is paused or only observing, so nobody was harmed", True)
+        due = [step for step in steps if self._may_start(step.deed)]
+        if due:
+            plan.add(Reclaim(claim, shortfall, choice))
+        for step in steps:
+            self._take(step, step in due)
+        return None
 
-    def _why_uncovered(self, shortfall: int) -> str:
-        borrowed = sum(holding.borrowed for holding in self.holdings.values())
-        return (
-            f"{self.gpu} is {format_size(shortfall)} short and only {format_size(borrowed)} is "
-            f"borrowed, so nobody was harmed; {format_size(self.unattributed)} is held outside "
-            "of any tenant: stop what holds it, or lower the requests on this GPU"
-        )
+    def _may_start(self, deed: Deed) -> bool:
+        holding = self._usage.holdings[deed.tenant]
+        return all(self._plan.may_start(deed, holding.process(pid).life) for pid in deed.pids)
+
+    def _take(self, step: Step, is_due: bool) -> None:
+        if is_due:
+            self._plan.add(*step.skipped, step.deed)
+        else:  # the right victim is busy for a moment, which is no reason to harm another
+            self._plan.count_on(step.deed)
 
 
-def _after_giving(victim: Victim) -> Holding:
-    holding = victim.holding
-    processes = tuple(
-        replace(process, life=Life.LEAVING) if process in victim.processes else process
-        for process in holding.processes
+def _why_uncovered(usage: Usage, shortfall: int) -> str:
+    return (
+        f"{usage.gpu} is {format_size(shortfall)} short and only {format_size(usage.borrowed)} is "
+        f"borrowed, so nobody was harmed; {format_size(usage.unattributed)} is held outside "
+        "of any tenant: stop what holds it, or lower the requests on this GPU"
     )
-    spillable, shedding = holding.spillable - victim.spill, holding.shedding + victim.spill
-    return replace(holding, processes=processes, spillable=spillable, shedding=shedding)

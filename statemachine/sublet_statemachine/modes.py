@@ -16,7 +16,7 @@ class State(StrEnum):
     DRAINING = "draining"
 
 
-class Hold(StrEnum):
+class DrainCause(StrEnum):
     """Keeps a GPU draining for as long as it lasts."""
 
     OPERATOR = "operator drain"
@@ -27,18 +27,21 @@ class Hold(StrEnum):
 FIRST_TENANT = "first tenant"
 LAST_TENANT = "last tenant left"
 NOTHING_LEFT = "nothing left"
-HOLD_LIFTED = "hold lifted"
+CAUSE_GONE = "cause gone"
+SUCCESSOR = "tenant of the same mode"
 
 _SERVING = [State.TIME_SLICING, State.SM_SHARING]
 TRANSITIONS: list[tuple[str, list[State], State]] = [
     (FIRST_TENANT, [State.IDLE], State.TIME_SLICING),
     (FIRST_TENANT, [State.IDLE], State.SM_SHARING),
     (LAST_TENANT, _SERVING, State.DRAINING),
-    (Hold.OPERATOR, [State.IDLE, *_SERVING], State.DRAINING),
-    (Hold.GPU_LOST, [State.IDLE, *_SERVING], State.DRAINING),
-    (Hold.MPS_FAULT, [State.SM_SHARING], State.DRAINING),
-    (HOLD_LIFTED, [State.DRAINING], State.TIME_SLICING),
-    (HOLD_LIFTED, [State.DRAINING], State.SM_SHARING),
+    (DrainCause.OPERATOR, [State.IDLE, *_SERVING], State.DRAINING),
+    (DrainCause.GPU_LOST, [State.IDLE, *_SERVING], State.DRAINING),
+    (DrainCause.MPS_FAULT, [State.SM_SHARING], State.DRAINING),
+    (CAUSE_GONE, [State.DRAINING], State.TIME_SLICING),
+    (CAUSE_GONE, [State.DRAINING], State.SM_SHARING),
+    (SUCCESSOR, [State.DRAINING], State.TIME_SLICING),
+    (SUCCESSOR, [State.DRAINING], State.SM_SHARING),
     (NOTHING_LEFT, [State.DRAINING], State.IDLE),
 ]
 
@@ -54,6 +57,8 @@ class GpuMode:
     def __init__(self) -> None:
         states = [state.value for state in State]
         self._machine = Machine(states=states, initial=State.IDLE.value, auto_transitions=False)
+        self.last_mode: Mode | None = None  # of the tenants, until nothing is left of them
+        self._drained_for = ""
         for cause, sources, after in TRANSITIONS:
             for before in sources:
                 self._machine.add_transition(f"{cause} > {after}", before.value, after.value)
@@ -62,31 +67,36 @@ class GpuMode:
     def state(self) -> State:
         return State(self._machine.state)
 
-    def follow(self, tenants: Mode | None, residue: bool, holds: Set[Hold]) -> Iterator[Change]:
+    def follow(
+        self, tenants: Mode | None, residue: bool, causes: Set[DrainCause]
+    ) -> Iterator[Change]:
         """Moves until the state agrees with the facts.
 
         `tenants` is the mode of the GPU's tenants. `residue` is whether former ones may still
         hold memory there.
         """
-        while step := self._next_step(tenants, residue, holds):
+        while step := self._next_step(tenants, residue, causes):
             cause, after = step
             change = Change(self.state, after, cause)
             self._machine.dispatch(f"{cause} > {after}")
+            self._drained_for = cause
+            self.last_mode = None if after is State.IDLE else tenants or self.last_mode
             yield change
 
     def _next_step(
-        self, tenants: Mode | None, residue: bool, holds: Set[Hold]
+        self, tenants: Mode | None, residue: bool, causes: Set[DrainCause]
     ) -> tuple[str, State] | None:
         if self.state is State.DRAINING:
-            if holds:
+            if causes:
                 return None
             if tenants:
-                return HOLD_LIFTED, State(tenants)
+                cause = SUCCESSOR if self._drained_for == LAST_TENANT else CAUSE_GONE
+                return cause, State(tenants)
             return None if residue else (NOTHING_LEFT, State.IDLE)
         if self.state is State.IDLE and tenants:
             return FIRST_TENANT, State(tenants)
         for cause, before, after in TRANSITIONS:
-            if cause in holds and self.state in before:
+            if cause in causes and self.state in before:
                 return cause, after
         if self.state is not State.IDLE and not tenants:
             return LAST_TENANT, State.DRAINING

@@ -1,9 +1,10 @@
 """Who gives memory back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
-from sublet_statemachine.ledger import Holding, Process
+from sublet_statemachine.fraction import OnReclaim
+from sublet_statemachine.usage import Holding, Process
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Victim:
 
     @property
     def frees(self) -> int:
-        return self.spill + sum(process.used for process in self.processes)
+        return self.spill + _held_by(self.processes)
 
 
 @dataclass(frozen=True)
@@ -35,25 +36,37 @@ def rank(holdings: Iterable[Holding]) -> list[Holding]:
     )
 
 
-def choose(holdings: Iterable[Holding], shortfall: int) -> Choice:
+def choose(
+    holdings: Iterable[Holding],
+    shortfall: int,
+    unspillable: Container[str] = (),
+    exempt: Container[str] = (),
+) -> Choice:
+    def take_least(holding: Holding, wanted: int) -> Victim:
+        spill = min(wanted, holding.borrowed)
+        if 0 < spill <= holding.spillable and holding.tenant not in unspillable:
+            return Victim(holding, (), spill)
+        return Victim(holding, _smallest(holding, wanted) or _smallest(holding, spill))
+
     holdings = list(holdings)
+    ranked = rank(holding for holding in holdings if holding.tenant not in exempt)
     # A whole process frees more than it borrowed, which may be what it takes.
-    taken = _cover(holdings, shortfall, _spill_or_take) or _cover(holdings, shortfall, _take)
+    taken = _cover(ranked, shortfall, take_least) or _cover(ranked, shortfall, _take_most)
     victims = {tenant: victim for tenant, victim in taken.items() if victim.frees}
     passed_over = [
-        (holding, _why_spared(holding, bool(victims), holding.tenant in taken))
-        for holding in holdings
-        if holding.tenant not in victims
+        (each, _why_spared(each, bool(victims), each.tenant in taken or each.tenant in exempt))
+        for each in holdings
+        if each.tenant not in victims
     ]
     return Choice(tuple(victims.values()), tuple(passed_over))
 
 
 def _cover(
-    holdings: list[Holding], shortfall: int, take: Callable[[Holding, int], Victim]
+    ranked: list[Holding], shortfall: int, take: Callable[[Holding, int], Victim]
 ) -> dict[str, Victim]:
     taken: dict[str, Victim] = {}
     covered = 0
-    for holding in rank(holdings):
+    for holding in ranked:
         if covered < shortfall:
             taken[holding.tenant] = take(holding, shortfall - covered)
             covered += taken[holding.tenant].frees
@@ -64,26 +77,51 @@ def _cover(
     for tenant, victim in reversed(taken.items()):
         from_others = covered - victim.frees
         lesser = take(victim.holding, shortfall - from_others)
-        if from_others + lesser.frees >= shortfall:
+        if shortfall <= from_others + lesser.frees <= covered:
             taken[tenant], covered = lesser, from_others + lesser.frees
     return taken
 
 
-def _spill_or_take(holding: Holding, wanted: int) -> Victim:
-    spill = min(wanted, holding.borrowed)
-    return Victim(holding, (), spill) if 0 < spill <= holding.spillable else _take(holding, wanted)
+def _smallest(holding: Holding, wanted: int) -> tuple[Process, ...]:
+    """The processes that free `wanted` at the least loss, if any do.
+
+    The first process goes last where it would stop the others: a container ends with it, and a
+    suspended one keeps its workers waiting.
+    """
+    processes = _largest_first(holding) if wanted > 0 else []
+    if holding.is_container or holding.on_reclaim is not OnReclaim.TERMINATE:
+        others = [process for process in processes if process.pid != holding.first_pid]
+        if enough := _smallest_of(others, wanted, holding.borrowed):
+            return enough
+    return _smallest_of(processes, wanted, holding.borrowed)
 
 
-def _take(holding: Holding, wanted: int) -> Victim:
-    """The fewest processes that free `wanted`, stopping once the tenant is within its request."""
-    processes: list[Process] = []
-    freed = 0
-    for process in sorted(holding.running, key=lambda each: (-each.used, -each.pid)):
-        if freed >= wanted or holding.kept - freed <= holding.request:
-            break
-        processes.append(process)
-        freed += process.used
-    return Victim(holding, tuple(processes))
+def _smallest_of(largest_first: list[Process], wanted: int, borrowed: int) -> tuple[Process, ...]:
+    """None is taken from a tenant that the others have brought within its request."""
+    enough, too_small, freed = [], tuple[Process, ...](), 0
+    for process in largest_first:
+        if freed + process.kept >= wanted:
+            enough.append((*too_small, process))
+        elif freed + process.kept < borrowed:
+            too_small, freed = (*too_small, process), freed + process.kept
+    return min(enough, key=_held_by, default=())
+
+
+def _take_most(holding: Holding, wanted: int) -> Victim:
+    processes = _smallest(holding, wanted)
+    if wanted > 0 and not processes:
+        for process in _largest_first(holding):
+            if _held_by(processes) < holding.borrowed:
+                processes += (process,)
+    return Victim(holding, processes)
+
+
+def _largest_first(holding: Holding) -> list[Process]:
+    return sorted(holding.staying, key=lambda each: (-each.kept, -each.pid))
+
+
+def _held_by(processes: Iterable[Process]) -> int:
+    return sum(process.kept for process in processes)
 
 
 def _why_spared(holding: Holding, covered: bool, considered: bool) -> str:

@@ -11,7 +11,7 @@ import pytest
 
 import sublet_simulator
 from sublet.cli.client import ask
-from sublet.state_dir import StateDir
+from sublet.settings import StateDir
 from sublet_simulator import faults
 from support import GIB, OK, OUT_OF_MEMORY, eventually
 from support.chart import UNIT, UNIT_PROGRAM, condition, condition_becomes, kubeconfig_of, run

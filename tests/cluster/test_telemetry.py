@@ -9,10 +9,10 @@ import pytest
 import sublet_simulator
 from support import GIB, OK, eventually
 from support.cluster import NODE, fraction, get, kubectl
-from telemetry.collector import Collector, attributes
-from telemetry.prometheus import ROOT, needs_prometheus, promtool, scraping
-from telemetry.scenes import reclaim
-from telemetry.scraping import Scrape
+from support.collector import Collector, attributes
+from support.prometheus import ROOT, needs_prometheus, promtool, scraping
+from support.scenes import reclaim
+from support.scraping import Scrape
 
 pytestmark = pytest.mark.cluster
 

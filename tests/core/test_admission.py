@@ -1,18 +1,20 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sublet_statemachine.admission import Share, Standing, admit, place, share_of
 from sublet_statemachine.fraction import Fraction, Mode, RefusedError
-from sublet_statemachine.modes import Hold, State
+from sublet_statemachine.modes import DrainCause, State
 from support import GIB, MIB
-from support.ledgers import gpu
+from support.usages import gpu
 
 
-def standing(index=0, state=State.IDLE, requested=0, holds=(), mig=False):
+def standing(index=0, state=State.IDLE, requested=0, drain_causes=(), mig=False):
     """A GPU of 16Gi, of which the driver keeps 1Gi."""
     card = gpu(index, capacity=15 * GIB, mig=mig)
-    return {card.uuid: Standing(card, state, requested, frozenset(holds))}
+    return {card.uuid: Standing(card, state, requested, frozenset(drain_causes))}
 
 
 def fraction(request, limit=None, devices=("GPU-0",), **terms):
@@ -66,8 +68,16 @@ def test_requests_between_capacity_and_total_get_a_warning(size, warned):
         (fraction(GIB), standing(state=State.SM_SHARING), "mixed modes"),
         (fraction(GIB, mode=Mode.SM_SHARING), standing(state=State.TIME_SLICING), "mixed modes"),
         (fraction(GIB), standing(state=State.DRAINING), "last tenant is still leaving"),
-        (fraction(GIB), standing(0, State.DRAINING, holds=[Hold.OPERATOR]), "sublet undrain 0"),
-        (fraction(GIB), standing(0, State.DRAINING, holds=[Hold.GPU_LOST]), "GPU lost"),
+        (
+            fraction(GIB),
+            standing(0, State.DRAINING, drain_causes=[DrainCause.OPERATOR]),
+            "sublet undrain 0",
+        ),
+        (
+            fraction(GIB),
+            standing(0, State.DRAINING, drain_causes=[DrainCause.GPU_LOST]),
+            "GPU lost",
+        ),
     ],
 )
 def test_a_refusal_names_its_cause(wanted, node, cause):
@@ -108,3 +118,11 @@ def test_place_gives_the_reason_of_each_gpu():
         place(fraction(GIB), node)
     with pytest.raises(RefusedError, match="no GPU"):
         place(fraction(GIB), {})
+
+
+def test_only_a_tenant_of_the_same_mode_follows_one_whose_memory_is_still_returning():
+    [(uuid, emptying)] = standing(state=State.DRAINING).items()
+    standings = {uuid: replace(emptying, last_mode=Mode.TIME_SLICING)}
+    assert admit(fraction(GIB), standings).shares
+    with pytest.raises(RefusedError, match="last time-slicing tenant is still leaving"):
+        admit(fraction(GIB, mode=Mode.SM_SHARING), standings)

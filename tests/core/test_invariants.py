@@ -1,275 +1,325 @@
-"""What always holds, over random histories of a node. The core decides; this file plays the rest.
+"""What always holds, over random histories of a node of three GPUs.
 
-The numbers in comments are those of the invariants:
-1. a tenant never keeps more than its limit; 2. a claim succeeds if borrowers hold enough;
-3. only borrowers are victims; 4. borrowing causes no reclaim; 5. freed memory goes to its claim;
-6. one mode at a time; 7. no harm on stale data, and no wait without a deadline.
+`decide` is driven as the daemon drives it. Its deeds finish late or fail, readings are missed, and
+the daemon restarts. The numbers in comments are those of the invariants in docs/architecture.md.
 """
 
-import itertools
-from dataclasses import dataclass, field, replace
+import random
+from collections import Counter
+from contextlib import suppress
+from copy import deepcopy
 
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+import pytest
 
-from sublet_statemachine.admission import Standing, admit
-from sublet_statemachine.claims import Claim, Deny, Reclaim, Retry, decide
-from sublet_statemachine.fraction import Fraction, Mode, RefusedError
-from sublet_statemachine.ledger import Holding, Ledger, Life, Process
-from sublet_statemachine.modes import GpuMode, Hold, State
-from sublet_statemachine.watchdog import overstep
-from support import GIB
-from support.ledgers import gpu
+from sublet_statemachine.actions import (
+    Deed,
+    Deny,
+    ForClaim,
+    OverLimit,
+    Prepare,
+    Reclaim,
+    Resume,
+    Retry,
+    Return,
+    Settle,
+    Skip,
+    Spill,
+    Suspend,
+    Terminate,
+    Withhold,
+)
+from sublet_statemachine.decide import decide
+from sublet_statemachine.fraction import Fraction, Mode, OnReclaim, RefusedError
+from sublet_statemachine.host_budget import HostBudget
+from sublet_statemachine.lives import TRANSITIONS, Life
+from sublet_statemachine.modes import State
+from sublet_statemachine.plan import Plan
+from sublet_statemachine.usage import FRESH_SECONDS
+from support import GIB, MIB
+from support.world import HOST, World
 
-CLAIM_SECONDS = 30
-
-
-@dataclass
-class Card:
-    index: int
-    mode: GpuMode = field(default_factory=GpuMode)
-    holds: set = field(default_factory=set)
-    tenants: dict = field(default_factory=dict)  # name: (fraction, priority)
-    owners: dict = field(default_factory=dict)  # PID: a name, or None for an outsider
-    processes: dict = field(default_factory=dict)
-    claims: list = field(default_factory=list)
-
-    def __post_init__(self):
-        self.gpu = gpu(self.index, 32 * GIB)
-
-    @property
-    def free(self):
-        return self.gpu.capacity - sum(each.used for each in self.processes.values())
-
-    @property
-    def coming(self):
-        return sum(each.used for each in self.processes.values() if each.life is Life.LEAVING)
-
-    def processes_of(self, name):
-        return tuple(each for pid, each in self.processes.items() if self.owners[pid] == name)
-
-    def kept(self, name):
-        return sum(each.used for each in self.processes_of(name) if each.life is Life.RUNNING)
-
-    def unused(self, name):
-        return self.tenants[name][0].request - self.kept(name)
-
-    def borrowed(self, name):
-        fraction = self.tenants[name][0]
-        return max(0, min(self.kept(name), fraction.limit) - fraction.request)
-
-    def ledger(self, at):
-        holdings = tuple(
-            Holding(name, name, f.request, f.limit, f.limit, priority, self.processes_of(name))
-            for name, (f, priority) in self.tenants.items()
-        )
-        listed = Ledger(self.gpu, at, self.free, holdings)
-        return replace(listed, returning=self.coming - listed.coming)
-
-    def end(self, processes):
-        for each in processes:
-            self.processes[each.pid] = replace(each, life=Life.LEAVING)
-
-    def follow(self):
-        mode = next((fraction.mode for fraction, _ in self.tenants.values()), None)
-        residue = any(self.owners[pid] not in (None, *self.tenants) for pid in self.processes)
-        list(self.mode.follow(mode, residue, self.holds))
+STEPS = 400
+MOVES = {(before, after) for (before, _), after in TRANSITIONS.items()}
 
 
-class Node(RuleBasedStateMachine):
-    """Hypothesis picks the steps. Their details are drawn evenly, which fills the GPUs sooner."""
-
-    @initialize(chance=st.randoms(use_true_random=True))
-    def start(self, chance):
-        self.chance, self.now, self.ids = chance, 0.0, itertools.count()
-        self.cards = [Card(index) for index in range(2)]
-        for _ in range(20):
+class History:
+    def __init__(self, seed):
+        self.chance, self.world = random.Random(seed), World(gpu_count=3)
+        self.seen, self.lives = Counter(), {}
+        for _ in range(25):
             self.arrive()
-        self.borrow()
 
-    def size(self, most):
-        return self.chance.randint(1, most) * GIB
+    def play(self):
+        weights = {self.turn: 30, self.allocate: 22, self.finish_deed: 16, self.finish_retry: 10}
+        weights |= {self.finish_exit: 8, self.wait: 4, self.free: 3, self.arrive: 3, self.exit: 1}
+        weights |= {self.leave: 1, self.claim_without_right: 1, self.go_past_the_guard: 0.5}
+        weights |= {self.restart: 0.5, self.lose_gpu: 0.5, self.pause: 0.3}
+        for step in self.chance.choices(list(weights), weights.values(), k=STEPS):
+            self.world.tick()
+            step()
+            self.check_modes()
+        self.come_to_rest()
+        return self.seen
 
-    def somebody(self):
-        places = [(card, name) for card in self.cards for name in card.tenants]
-        return self.chance.choice(places) if places else (None, None)
+    def pick(self, candidates):
+        candidates = list(candidates)
+        return [self.chance.choice(candidates)] if candidates else []
 
-    def take(self, card, name, size):
-        assert size <= card.free  # 5: a retry finds its memory
-        pid = next(self.ids)
-        card.owners[pid], card.processes[pid] = name, Process(pid, size)
+    def running(self):
+        programs = self.world.programs.values()
+        return self.pick(each for each in programs if each.tenant and each.can_run)
 
-    def open_claim(self, card, name, size):
-        card.claims.append(Claim(next(self.ids), name, size, self.now + CLAIM_SECONDS))
-
-    @rule()
     def arrive(self):
-        cards = self.chance.sample(self.cards, self.chance.randint(1, 2))
-        request, mode = self.chance.choice([1, 2, 3, 12]) * GIB, self.chance.choice(list(Mode))
-        devices = tuple(card.gpu.uuid for card in cards)
-        fraction = Fraction(request, request * self.chance.choice([1, 4, 32]), mode, devices)
-        standings = {
-            card.gpu.uuid: Standing(
-                card.gpu, card.mode.state, sum(f.request for f, _ in card.tenants.values())
-            )
-            for card in self.cards
-        }
-        try:
-            assert tuple(admit(fraction, standings).shares) == devices
-        except RefusedError:
-            return
-        name, priority = f"tenant-{next(self.ids)}", self.chance.choice([None, 0, 1])
-        for card in cards:
-            assert not card.holds
-            if not card.tenants:  # 6: nothing is left of the last mode
-                assert all(card.owners[pid] is None for pid in card.processes)
-            card.tenants[name] = fraction, priority
-            card.follow()
+        world, chance = self.world, self.chance
+        uuids = tuple(chance.sample(list(world.gpus), chance.choice([1, 1, 2])))
+        request = chance.choice([1, 2, 3, 10]) * GIB
+        limit = request if request == 10 * GIB else chance.choice([4 * request, 32 * GIB])
+        mode = chance.choices(list(Mode), [5, 1])[0]
+        fraction = Fraction(request, limit, mode, uuids, on_reclaim=chance.choice(list(OnReclaim)))
+        with suppress(RefusedError):
+            tenant = world.admit(fraction, chance.choice([None, 0, 1]))
+            for _ in range(chance.randint(1, 3)):
+                program = world.start(tenant)
+                for uuid in uuids:
+                    world.allocate(
+                        program, uuid, chance.randint(1, 6) * GIB * (limit > request) or MIB
+                    )
 
-    @rule()
     def leave(self):
-        _, name = self.somebody()
-        for card in self.cards:
-            if card.tenants.pop(name, None):
-                card.end(card.processes_of(name))
-                card.claims = [claim for claim in card.claims if claim.tenant != name]
-                card.follow()
+        for name in self.pick(self.world.tenants):
+            for program in self.world.programs_of(self.world.tenants.pop(name)):
+                self.world.end(program)
 
-    @rule(drained=st.booleans())
-    def drain(self, drained):
-        card = self.chance.choice(self.cards)
-        card.holds = {Hold.OPERATOR} if drained else set()
-        card.follow()
+    def exit(self):
+        for program in self.pick(self.world.programs.values()):
+            self.world.end(program)
 
-    @rule()
-    def borrow(self):
-        for _ in range(60):
-            (card, name), size = self.somebody(), self.size(3)
-            if card and size <= card.free and not card.claims:
-                fraction = card.tenants[name][0]
-                if fraction.request < 12 * GIB and card.kept(name) + size <= fraction.limit:
-                    self.take(card, name, size)
+    def finish_exit(self):
+        for program in self.pick(each for each in self.world.programs.values() if each.is_ending):
+            del self.world.programs[program.pid]
 
-    @rule()
     def allocate(self):
-        """As the guard does."""
-        for _ in range(8):
-            (card, name), size = self.somebody(), self.size(self.chance.choice([2, 12]))
-            if not card or card.kept(name) + size > card.tenants[name][0].limit:
-                continue
-            if size <= card.free and not card.claims:
-                self.take(card, name, size)
-            elif size <= card.unused(name):
-                self.open_claim(card, name, size)
+        for program in self.running():
+            size = self.chance.randint(1, 24) * GIB // 4
+            self.world.allocate(program, self.chance.choice(program.tenant.fraction.uuids), size)
 
-    @rule()
+    def free(self):
+        for program in self.running():
+            for uuid in +program.used:
+                program.used[uuid] = min(program.used[uuid], GIB // 2)
+
     def claim_without_right(self):
-        card, name = self.somebody()
-        if card and card.unused(name) <= 0 and card.free + card.coming < GIB * 4:
-            self.open_claim(card, name, 4 * GIB)
-            self.look_at(card)
+        for program in self.running():
+            uuid = program.tenant.fraction.uuids[0]
+            if (
+                self.world.free(uuid)
+                < program.tenant.fraction.request
+                <= self.world.kept(program.tenant, uuid)
+            ):
+                self.world.open_claim(program, uuid, program.tenant.fraction.request)
 
-    @rule(outsider=st.booleans())
-    def allocate_without_guard(self, outsider):
-        (card, name), size = self.somebody(), self.size(4)
-        if card and card.free and not card.claims:
-            self.take(card, None if outsider else name, min(size, card.free))
+    def go_past_the_guard(self):
+        """Not under a resume, which nothing can protect from that."""
+        world = self.world
+        for tenant in self.pick([None, *world.tenants.values()]):
+            uuid = self.chance.choice(tenant.fraction.uuids if tenant else list(world.gpus))
+            if world.now >= world.frozen_until.get(uuid, 0) and uuid not in world.unlent:
+                world.start(tenant, is_guarded=False).used[uuid] = min(12 * GIB, world.free(uuid))
 
-    @rule()
-    def begin_to_exit(self):
-        card, name = self.somebody()
-        if card:
-            card.end(card.processes_of(name)[:1])
+    def wait(self):
+        """A deed is over by its deadline, and the daemon turns at least twice a second."""
+        for _ in range(self.chance.choice([1, 1, 4, 30])):
+            self.world.tick(0.4)
+            for work in self.world.agenda.work:
+                if not work.outcome and getattr(work.deed, "deadline", 0) < self.world.now + 0.5:
+                    self.finish(work.deed)
+            self.turn()
 
-    @rule()
-    def finish_exits(self):
-        for card in self.cards:
-            for pid, process in list(card.processes.items()):
-                if process.life is Life.LEAVING and self.chance.random() < 0.6:
-                    del card.processes[pid]
-            card.follow()
+    def pause(self):
+        self.world.paused = not self.world.paused
 
-    @rule()
-    def finish_retries(self):
-        for card in self.cards:
-            for claim in [claim for claim in card.claims if claim.retrying]:
-                card.claims.remove(claim)
-                if claim.size <= card.unused(claim.tenant):
-                    self.take(card, claim.tenant, claim.size)
+    def lose_gpu(self):
+        for uuid in self.pick(self.world.readings):
+            del self.world.readings[uuid]
 
-    @rule(seconds=st.sampled_from([0.1, 5, 20]))
-    def wait(self, seconds):
-        self.now += seconds
+    def restart(self):
+        for work in self.world.agenda.work:
+            if not work.outcome and self.chance.random() < 0.5:
+                records = {p: p.suspension for p in self.world.programs.values() if p.suspension}
+                self.world.take_effect(work.deed)
+                for program, record in records.items():
+                    program.suspension = None if program.is_ending else record
+        self.world.restart()
+        self.lives.clear()
+        self.seen["restart"] += 1
 
-    @rule(age=st.sampled_from([None, 1.5, 60]))
-    def look_in_vain(self, age):
-        for card in self.cards:
-            for decision in decide(age and card.ledger(self.now - age), card.claims, self.now):
-                assert not isinstance(decision, Reclaim)  # 7
-                assert self.now >= decision.claim.deadline
-                card.claims.remove(decision.claim)  # denied, or its one blind try has failed
-            self.check_deadlines(card)
+    def finish_deed(self):
+        for work in self.pick(each for each in self.world.agenda.work if not each.outcome):
+            self.finish(work.deed, self.chance.choices([None, "refused", "stranded"], [8, 1, 1])[0])
 
-    @rule()
-    def look(self):
-        for card in self.cards:
-            self.look_at(card)
+    def finish(self, deed, fault=None):
+        fault = None if isinstance(deed, Terminate) else fault
+        self.world.agenda.finish(deed, self.world.take_effect(deed, fault))
+        self.seen["failure"] += bool(fault)
 
-    def look_at(self, card):
-        for holding in card.ledger(self.now).holdings:
-            culprits = overstep(holding, {}, 0)
-            assert bool(culprits) == (card.kept(holding.name) > holding.limit)
-            card.end(culprits)
-            assert card.kept(holding.name) <= holding.limit  # 1
-        decisions = {d.claim.id: d for d in decide(card.ledger(self.now), card.claims, self.now)}
-        ahead = [claim for claim in card.claims if claim.retrying]
-        for claim in [claim for claim in card.claims if not claim.retrying]:
-            self.carry_out(card, claim, decisions.get(claim.id), ahead)
-            ahead += [each for each in card.claims if each.id == claim.id]
-        self.check_deadlines(card)
+    def finish_retry(self):
+        world = self.world
+        for key in self.pick(key for key in world.claimants if world.agenda.claims[key].retrying):
+            claim, program = world.agenda.claims[key], world.claimants[key]
+            held = world.kept(program.tenant, claim.gpu) + claim.size
+            is_rightful = held <= program.tenant.fraction.request
+            if is_rightful and program.can_run:
+                if claim.size > world.free(claim.gpu):
+                    return world.agenda.ask_again(key, world.now)
+                program.used[claim.gpu] += claim.size
+            world.hang_up(key)
+        return None
 
-    def carry_out(self, card, claim, decision, ahead):
-        needed = claim.size + sum(each.size for each in ahead)
-        own = claim.size + sum(each.size for each in ahead if each.tenant == claim.tenant)
-        match decision:
-            case Retry():
-                assert claim.size + self.owed(card, ahead) <= card.free  # 5
-                card.claims[card.claims.index(claim)] = replace(claim, retrying=True)
-            case Deny():
-                if own <= card.unused(claim.tenant) and self.now < claim.deadline:
-                    borrowed = sum(map(card.borrowed, card.tenants))
-                    assert card.free + card.coming + borrowed < needed  # 2
-                card.claims.remove(claim)
-            case Reclaim():
-                assert card.unused(claim.tenant) > 0  # 4
-                assert card.free + card.coming < needed  # slow exits cost no further victim
-                for victim in decision.choice.victims:
-                    for process in victim.processes:
-                        assert card.owners[process.pid] == victim.holding.name
-                        assert card.borrowed(victim.holding.name)  # 3
-                        card.end([process])
-        if decision is None or isinstance(decision, Reclaim):  # 2: it does not wait for nothing
-            waiting = [each for each in ahead if not each.retrying]
-            assert claim.size + self.owed(card, waiting) <= card.free + card.coming
+    def turn(self, reads=0.85):
+        world = self.world
+        for uuid in world.gpus:
+            if self.chance.random() < reads:
+                world.read(uuid)
+        snapshot = world.snapshot()
+        before = deepcopy(world.agenda.pasts), dict(world.agenda.claims), list(world.agenda.work)
+        decision = decide(snapshot, world.now)
+        assert before == (world.agenda.pasts, world.agenda.claims, world.agenda.work)
+        self.check_lives(snapshot)
+        ahead = Counter()
+        for index, action in enumerate(decision.actions):
+            self.check(action, snapshot, decision.actions[:index], ahead)
+            self.seen[type(action)] += 1
+            world.agenda.take(action, world.now)
+            if isinstance(action, Deed):
+                world.begin(action)
+            elif isinstance(action, Deny) and action.claim.id in world.claimants:
+                world.hang_up(action.claim.id)
+        world.frozen_until, world.unlent = decision.frozen_until, decision.unlent
+        self.check_lives(snapshot)
+        self.check_claims(snapshot)
 
-    def owed(self, card, claims):
-        return sum(
-            max(0, min(card.unused(name), sum(c.size for c in claims if c.tenant == name)))
-            for name in card.tenants
-        )
+    def check(self, action, snapshot, earlier, ahead):
+        """The agenda has the actions before this one, so `plan` is what this one was decided on."""
+        world, plan = self.world, Plan(snapshot, self.world.now)
+        match action:
+            case Deed():
+                self.check_deed(action, plan, earlier)
+            case Reclaim(claim):
+                usage = plan.usages[claim.gpu]
+                unused = usage.holdings[claim.tenant].unused
+                assert unused > 0 and claim.is_entitled  # 4
+                assert usage.measured_at >= max(claim.asked_at, world.now - FRESH_SECONDS)  # 7
+                extra = usage.gpu.headroom if claim.size <= unused else unused - claim.size
+                needed = self.wanted(claim.gpu) + extra
+                assert usage.free + usage.coming < needed  # slow deeds cost no further victim
+            case Retry(claim) if plan.fresh(claim.gpu) and world.now < claim.deadline:
+                usage = plan.usages[claim.gpu]
+                promised = ahead[claim.gpu] + plan.arriving()[claim.gpu]
+                assert claim.size + promised <= usage.free  # 5
+                is_rightful = (
+                    claim.size <= usage.holdings[claim.tenant].unused - ahead[claim.tenant]
+                )
+                ahead.update(dict.fromkeys((claim.gpu, claim.tenant), claim.size * is_rightful))
+            case Deny(claim, choice=choice) if choice:
+                usage = plan.usages[claim.gpu]
+                to_be_had = usage.free + usage.coming + usage.borrowed
+                assert to_be_had < self.wanted(claim.gpu)  # 2
 
-    def check_deadlines(self, card):
-        assert all(claim.retrying or self.now < claim.deadline for claim in card.claims)  # 7
+    def wanted(self, uuid):
+        claims = [each for each in self.world.agenda.claims.values() if each.gpu == uuid]
+        return sum(each.size + each.margin + each.retries * 16 * MIB for each in claims)
 
-    @invariant()
-    def one_mode_and_no_overcommitment(self):
-        for card in self.cards:
-            modes = {State(fraction.mode) for fraction, _ in card.tenants.values()}
-            assert len(modes) <= 1  # 6
-            assert card.mode.state in (State.DRAINING, *(modes or [State.IDLE]))
-            assert sum(fraction.request for fraction, _ in card.tenants.values()) <= card.gpu.total
+    def check_deed(self, deed, plan, earlier):
+        cause, holdings = getattr(deed, "cause", None), plan.holdings_of(deed.tenant)
+        for other in (each for each in plan.deeds if set(each.pids) & set(deed.pids)):
+            assert isinstance(deed, Terminate) and not isinstance(other, Terminate)  # never twice
+        if isinstance(deed, Spill | Suspend | Prepare):
+            budget = HostBudget(plan)
+            needs = sum(budget.needs_of(deed).values())
+            assert not needs or budget.used + needs <= HOST.budget
+        if isinstance(cause, OverLimit):
+            assert holdings[cause.gpu.uuid].kept > holdings[cause.gpu.uuid].limit
+            assert plan.fresh(cause.gpu.uuid) and not self.world.paused  # 7
+        reclaims = [each for each in earlier if isinstance(each, Reclaim)]
+        if isinstance(cause, ForClaim) and reclaims:  # or else a suspension has left it stranded
+            holding = holdings[reclaims[-1].claim.gpu]
+            last = cause.victim.processes[-1].kept if cause.victim.processes else 1
+            assert holding.kept - cause.victim.frees + last > holding.request  # 3
+            assert not self.world.paused
+            # 10: it is ended only if it asked for that, or was told why nothing else would do.
+            skips = (each for each in earlier if isinstance(each, Skip) and each.cause is cause)
+            ladder = [OnReclaim.SPILL, OnReclaim.SUSPEND, OnReclaim.TERMINATE]
+            steps = ladder[
+                ladder.index(holding.on_reclaim) : (Spill, Suspend, Terminate).index(type(deed))
+            ]
+            assert [each.step for each in skips] == steps
+
+    def check_lives(self, snapshot):
+        """Where every GPU has just been read, each process has moved along the table."""
+        plan, lives = Plan(snapshot, self.world.now), {}
+        for program in self.world.programs.values():
+            at_rest = Life.PARKED if program.spilled or program.suspension else Life.RUNNING
+            if program.suspension and program.checkpointed is None:
+                at_rest = Life.RUNNING if self.lives.get(program.pid) is Life.RUNNING else at_rest
+            life = Life.ENDING if program.is_ending else plan.life(program.pid, at_rest)
+            before = self.lives.get(program.pid, life)
+            if any(work.outcome and program.pid in work.deed.pids for work in plan.agenda.work):
+                life = before  # until the figures show what the deed did
+            assert before is life or (before, life) in MOVES
+            lives[program.pid] = life
+        self.lives = lives
+
+    def check_claims(self, snapshot):
+        world = self.world
+        for claim in (each for each in world.agenda.claims.values() if not each.retrying):
+            assert world.now < max(claim.deadline, claim.asked_at) + 2 * FRESH_SECONDS  # 7
+            usage = snapshot.usages.get(claim.gpu)
+            if claim.waiting_since and usage and usage.is_fresh(world.now):
+                assert world.frozen_until[claim.gpu] > world.now  # 5
+
+    def check_modes(self):
+        world = self.world
+        world.follow_modes()
+        for uuid, mode in world.modes.items():
+            holders = (p.tenant for p in world.programs.values() if p.tenant and p.used[uuid])
+            modes = {State(tenant.fraction.mode) for tenant in (*world.on(uuid), *holders)}
+            assert len(modes) <= 1 and mode.state in (State.DRAINING, *(modes or [State.IDLE]))  # 6
+            assert sum(t.fraction.request for t in world.on(uuid)) <= world.gpus[uuid].total
+
+    def come_to_rest(self):
+        """With the faults over, every claim ends and every limit holds. With room, all returns."""
+        world = self.world
+        world.paused = False
+        self.settle(rounds=12, seconds=0.1)
+        for tenant in world.tenants.values():
+            for uuid in tenant.fraction.uuids:
+                assert world.kept(tenant, uuid) <= tenant.fraction.limit + 256 * MIB  # 1
+        parked = [p for p in world.programs.values() if p.suspension or p.spilled]
+        for spared in self.pick(parked) or [None]:
+            for program in world.programs.values():
+                if program is not spared:
+                    world.end(program)
+        self.settle(rounds=12, seconds=20)
+        assert not world.agenda.claims and not world.agenda.work and not world.frozen_until
+        if spared and (spared.checkpointed or spared.used).total() + spared.spilled < 31 * GIB:
+            assert not spared.suspension and not (spared.spilled and +spared.used)
+
+    def settle(self, rounds, seconds):
+        world = self.world
+        for _ in range(rounds):
+            world.tick(seconds)
+            for _ in range(3):
+                world.tick()
+                self.turn(reads=1)
+                for work in [each for each in world.agenda.work if not each.outcome]:
+                    self.finish(work.deed)
+                for _ in list(world.claimants):
+                    self.finish_retry()
+                world.programs = {pid: p for pid, p in world.programs.items() if not p.is_ending}
 
 
-TestInvariants = Node.TestCase
-TestInvariants.settings = settings(max_examples=200, stateful_step_count=60)
+@pytest.mark.parametrize("batch", range(4))
+def test_the_invariants_hold_through_whole_histories(batch):
+    seen = sum((History(f"{batch}-{number}").play() for number in range(30)), Counter())
+    everything = Spill, Suspend, Terminate, Return, Resume, Settle, Prepare, Skip, Withhold, Deny
+    assert all(seen[each] for each in (*everything, Retry, "failure", "restart")), seen

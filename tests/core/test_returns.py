@@ -1,68 +1,118 @@
-from sublet_statemachine.ledger import Gpu, Holding, Ledger, Process
-from sublet_statemachine.returns import Parked, next_return, spills_to_expect
-from sublet_statemachine.sizes import GIB
-from sublet_statemachine.victims import choose
+import pytest
 
-GPU = Gpu("a", 0, "test", 80 * GIB, 80 * GIB)
-NOW = 1000
+from sublet_statemachine.actions import (
+    Close,
+    Deed,
+    Deny,
+    Open,
+    Prepare,
+    Resume,
+    Return,
+    Settle,
+    Terminate,
+)
+from sublet_statemachine.agenda import Past
+from sublet_statemachine.snapshot import Suspension
+from sublet_statemachine.usage import Account
+from support import GIB
+from support.usages import NOW, claim, decided, holding, of_kind, process, spiller, usage
 
 
-def holding(name, request, used, spillable=0, priority=0):
-    processes = (Process(hash(name), used * GIB),) if used else ()
-    sizes = (request * GIB, 80 * GIB, 80 * GIB)
-    return Holding(name, name, *sizes, priority, processes, spillable * GIB)
+def suspended(name, gib, priority=0, since=0, index=0, **fields):
+    return Suspension(name, priority, hash(name), {f"GPU-{index}": gib * GIB}, since, **fields)
 
 
-def parked(name, size, priority=0, since=0, divisible=False, suspensions=1):
-    return Parked(name, priority, 1, since, {"a": size * GIB}, divisible, suspensions)
-
-
-def chosen(candidates, free, claimed_at=0, holdings=(), measured_at=NOW):
-    ledgers = {"a": Ledger(GPU, measured_at, free * GIB, holdings)}
-    return next_return(candidates, ledgers, {"a": claimed_at}, delay=5, now=NOW)
+def opened(*suspensions, free, request=0.5, used=(), age=0, **agenda):
+    holdings = [holding(each.tenant, request, *used) for each in suspensions]
+    decision = decided(usage(free, *holdings, age=age), suspensions=suspensions, **agenda)
+    return [action.claim for action in of_kind(Open, decision)]
 
 
 def test_the_highest_priority_returns_first_then_the_longest_wait():
-    low, late, early = parked("low", 1), parked("late", 1, 9, since=20), parked("early", 1, 9, 10)
-    assert chosen([low, late, early], free=10).parked is early
-    assert chosen([low, late], free=10).parked is late
+    low, late, early = suspended("low", 1), suspended("late", 1, 9, 20), suspended("early", 1, 9)
+    assert [each.tenant for each in opened(low, late, early, free=10)] == ["early"]
+    assert [each.tenant for each in opened(low, late, free=10)] == ["late"]
 
 
 def test_a_suspended_process_needs_room_for_all_of_it_and_a_margin():
-    assert chosen([parked("x", 10)], free=10) is None
-    assert chosen([parked("x", 10)], free=11).sizes == {"a": 10 * GIB}
-    assert chosen([parked("x", 10)], free=11, measured_at=NOW - 5) is None
+    assert not opened(suspended("x", 10), free=10)
+    assert [each.size for each in opened(suspended("x", 10), free=11)] == [10 * GIB]
+    assert not opened(suspended("x", 10), free=11, age=5)
 
 
-def test_spilled_memory_returns_in_part():
-    assert chosen([parked("x", 10, divisible=True)], free=4).sizes == {"a": 3.5 * GIB}
-
-
-def test_the_rest_after_a_claim_doubles_with_each_suspension():
-    assert chosen([parked("x", 1)], free=10, claimed_at=NOW - 4) is None
-    assert chosen([parked("x", 1)], free=10, claimed_at=NOW - 6)
-    assert chosen([parked("x", 1, suspensions=3)], free=10, claimed_at=NOW - 19) is None
-    assert chosen([parked("x", 1, suspensions=3)], free=10, claimed_at=NOW - 21)
+@pytest.mark.parametrize(("suspensions", "rest"), [(1, 5), (3, 20)])
+def test_the_rest_after_a_claim_doubles_with_each_suspension(suspensions, rest):
+    facts = {"free": 10, "pasts": {"x": Past(suspended_at=[NOW - 99] * suspensions)}}
+    assert not opened(suspended("x", 1), claimed_at={"GPU-0": NOW - rest + 1}, **facts)
+    assert opened(suspended("x", 1), claimed_at={"GPU-0": NOW - rest - 1}, **facts)
 
 
 def test_only_what_is_within_the_request_may_claim_its_way_back():
-    assert chosen([parked("x", 5)], free=0, holdings=(holding("x", 8, 2),)).by_claim
-    assert chosen([parked("x", 5)], free=0, holdings=(holding("x", 8, 4),)) is None
+    [within] = opened(suspended("x", 5), free=0, request=8, used=[3])
+    assert within.is_entitled
+    assert not opened(suspended("x", 5), free=0, request=8, used=[4])
 
 
-def test_a_spill_takes_only_borrowed_bytes_and_only_as_many_as_needed():
-    first, second = holding("first", 10, 14, 14), holding("second", 10, 40, 40, priority=1)
-    victims = choose([first, second], 10 * GIB).victims
-    assert [(each.spill, each.processes) for each in victims] == [(4 * GIB, ()), (6 * GIB, ())]
+def returning(name="x", **fields):
+    return claim(5, name, returning=hash(name), margin=GIB // 2, **fields)
 
 
-def test_a_tenant_with_too_little_to_spill_gives_up_a_process():
-    [victim] = choose([holding("x", 10, 40, spillable=3)], 10 * GIB).victims
-    assert (victim.spill, victim.frees) == (0, 40 * GIB)
+def test_a_resume_waits_for_calls_under_way_and_keeps_its_gpu_frozen():
+    busy = holding("y", 4, process(1, pid=1), accounts={1: Account(in_call=True)})
+    facts = {"suspensions": [suspended("x", 5)]}
+    waiting = decided(usage(9, holding("x", 8), busy), returning(opened_at=NOW), **facts)
+    assert not waiting.actions and waiting.frozen_until
+    still = decided(usage(9, holding("x", 8)), returning(), **facts)
+    [resume] = of_kind(Resume, still)
+    assert still.frozen_until == {"GPU-0": resume.deadline}
 
 
-def test_host_memory_is_expected_only_for_requests_at_risk():
-    borrower = holding("borrower", 10, 60, 60)
-    assert spills_to_expect(Ledger(GPU, NOW, 20 * GIB, (borrower, holding("owner", 20, 0)))) == {}
-    at_risk = Ledger(GPU, NOW, 20 * GIB, (borrower, holding("owner", 28, 0)))
-    assert spills_to_expect(at_risk) == {"borrower": 8 * GIB}
+def test_new_allocations_come_before_parked_memory():
+    node = usage(6, holding("x", 8), holding("y", 8, 8))
+    decision = decided(node, returning(), claim(4, "x"), suspensions=[suspended("x", 5)])
+    assert [each.claim.returning for each in of_kind(Deny, decision)] == [hash("x")]
+
+
+def test_the_claim_of_a_tenant_that_has_left_is_closed_and_freezes_nothing():
+    decision = decided(usage(0, holding("y", 1, 16)), returning())
+    assert list(map(type, decision.actions)) == [Close] and not decision.frozen_until
+
+
+def test_a_process_that_cannot_return_holds_up_none_on_another_gpu():
+    stuck, free = usage(0, holding("x", 8)), usage(16, holding("y", 1), index=1)
+    suspensions = [suspended("x", 5, priority=9), suspended("y", 5, index=1)]
+    decision = decided(stuck, free, returning(), suspensions=suspensions)
+    assert [each.claim.tenant for each in of_kind(Open, decision)] == ["y"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "deed"),
+    [
+        ({"in_transit": True}, Settle),
+        ({"is_deleted": True}, Terminate),
+        ({"since": -9e3}, Terminate),
+    ],
+)
+def test_no_suspension_is_left_unattended(facts, deed):
+    decision = decided(usage(0, holding("x", 1)), suspensions=[suspended("x", 5, **facts)])
+    assert list(map(type, of_kind(Deed, decision))) == [deed]
+
+
+def test_spilled_memory_returns_in_part_and_its_room_is_not_lent_meanwhile():
+    decision = decided(usage(4, spiller("x", 1, 1, spilled=10)))
+    assert [each.size for each in of_kind(Return, decision)] == [3.5 * GIB]
+    assert decision.unlent == {"GPU-0": 3.5 * GIB} and not decision.frozen_until
+
+
+def test_spilled_memory_claims_as_much_as_the_request_has_room_for():
+    decision = decided(usage(0, spiller("x", 3, 1, spilled=10), holding("y", 1, 15)))
+    assert [each.claim.size for each in of_kind(Open, decision)] == [2 * GIB]
+
+
+def test_host_memory_is_made_ready_only_for_requests_at_risk():
+    def prepared(request, spare=0):
+        node = usage(4, spiller("x", 1, 12, spare=spare), holding("owner", request))
+        return [each.size / GIB for each in of_kind(Prepare, decided(node))]
+
+    assert (prepared(3), prepared(3, spare=1)) == ([], [0])
+    assert (prepared(6), prepared(6, spare=2), prepared(6, spare=2.25)) == ([1], [2.25], [])

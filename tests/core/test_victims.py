@@ -1,13 +1,11 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sublet_statemachine.ledger import Life
+from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.victims import choose, rank
 from support import GIB
-from support.ledgers import holding, losses, process
+from support.usages import ending, holding, losses, process, spiller
 
 
 def test_borrowers_are_ranked_by_priority_then_by_what_they_borrow():
@@ -38,14 +36,30 @@ CASES = {
         6,
         {"a": [2], "c": [4]},
     ),
-    "the largest process goes": ([holding("a", 1, 1, 6, 2)], 3, {"a": [6]}),
-    "as few processes as will do": ([holding("a", 1, 3, 1, 4)], 5, {"a": [4, 3]}),
+    "the smallest that is enough goes": ([holding("a", 1, 1, 6, 4)], 3, {"a": [4]}),
+    "two small ones lose less than a large one": ([holding("a", 1, 8, 2, 2)], 3, {"a": [2, 2]}),
+    "the least that will do": ([holding("a", 1, 3, 1, 4)], 5, {"a": [4, 1]}),
+    "a command's first process is like any": (
+        [holding("a", 1, process(2, pid=1), 6, first_pid=1)],
+        2,
+        {"a": [2]},
+    ),
+    "a container would end with its first": (
+        [holding("a", 1, process(2, pid=1), 6, first_pid=1, is_container=True)],
+        2,
+        {"a": [6]},
+    ),
+    "a suspended first one would hold the rest up": (
+        [holding("a", 1, process(2, pid=1), 6, first_pid=1, on_reclaim=OnReclaim.SUSPEND)],
+        2,
+        {"a": [6]},
+    ),
     "no more once within the request": ([holding("a", 4, 3, 3)], 5, {}),
     "what the driver added is not borrowed": ([holding("a", 4, 4.1, limit=4)], 1, {}),
     "a lowered limit protects nobody": ([holding("a", 4, 6, limit=4, ceiling=8)], 1, {"a": [6]}),
-    "what is leaving is not borrowed": ([holding("a", 4, 3, process(5, life=Life.LEAVING))], 1, {}),
+    "what is leaving is not borrowed": ([holding("a", 4, 3, ending(5))], 1, {}),
     "nothing is expected of a stuck process": (
-        [holding("a", 1, 2, process(5, life=Life.STUCK))],
+        [holding("a", 1, 2, ending(5, stuck=True))],
         3,
         {},
     ),
@@ -94,12 +108,9 @@ def test_a_choice_is_enough_has_no_needless_process_and_is_repeatable(tenants, g
 
 @given(st.lists(st.tuples(sizes, sizes, st.integers(0, 6)), max_size=5), st.integers(1, 20))
 def test_spilling_takes_only_what_is_borrowed_and_fails_no_claim(tenants, gib):
-    ending = [holding(str(index), *tenant[:2]) for index, tenant in enumerate(tenants)]
-    spilling = [
-        replace(each, spillable=min(used, spillable) * GIB)
-        for each, (_, used, spillable) in zip(ending, tenants, strict=True)
-    ]
+    whole = [holding(str(index), *tenant[:2]) for index, tenant in enumerate(tenants)]
+    spilling = [spiller(str(index), *tenant) for index, tenant in enumerate(tenants)]
     choice = choose(spilling, gib * GIB)
-    assert (choice.frees >= gib * GIB) == bool(choose(ending, gib * GIB).victims)
+    assert (choice.frees >= gib * GIB) == bool(choose(whole, gib * GIB).victims)
     for victim in choice.victims:
         assert victim.spill <= min(victim.holding.borrowed, victim.holding.spillable)

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
-from sublet_statemachine.ledger import Life
-from sublet_statemachine.watchdog import SETTLE_SECONDS, Account, overstep
+from sublet_statemachine.actions import Terminate, Tighten
+from sublet_statemachine.usage import Account
+from sublet_statemachine.watchdog import SETTLE_SECONDS, overstep
 from support import GIB
-from support.ledgers import holding, process
+from support.usages import NOW, decided, ending, holding, usage
 
 UNGUARDED = None
 
@@ -16,7 +19,7 @@ def culprits(*processes, in_call=False, over_for=0, **terms):
         for each, (_, admitted) in zip(tenant.processes, processes, strict=True)
         if admitted is not UNGUARDED
     }
-    return [each.used / GIB for each in overstep(tenant, accounts, over_for)]
+    return [each.used / GIB for each in overstep(replace(tenant, accounts=accounts), over_for)]
 
 
 CASES = {
@@ -28,7 +31,7 @@ CASES = {
     "the process that hides most, though smaller": ([(7, 6.5), (2, 0)], [2]),
     "as many as it takes": ([(5, UNGUARDED), (4.5, UNGUARDED), (4, UNGUARDED)], [5, 4.5]),
     "the honest keep their allowance": ([(8.125, 8), (1, UNGUARDED)], [1]),
-    "what is leaving does not count": ([(6, 6), (process(6, life=Life.LEAVING), UNGUARDED)], []),
+    "what is leaving does not count": ([(6, 6), (ending(6), UNGUARDED)], []),
 }
 
 
@@ -47,3 +50,17 @@ def test_a_guard_in_mid_call_is_given_a_moment_and_no_more():
 def test_a_lowered_limit_is_no_offence():
     assert culprits((10, 10), ceiling=12) == []
     assert culprits((13, 10), ceiling=12) == [13]
+
+
+def test_nobody_is_ended_before_a_close_and_fresh_look():
+    over = holding("a", 4, 9, limit=8, over_since=NOW)
+    glimpsed = decided(usage(7, over, shows_exits=False))
+    assert (glimpsed.actions, glimpsed.looks) == ([], {"GPU-0": 0})
+    assert decided(usage(7, over, age=2)).actions == []
+    assert list(map(type, decided(usage(7, over)).actions)) == [Terminate]
+
+
+def test_a_tenant_is_held_to_a_lowered_limit_once_it_is_under_it():
+    assert decided(usage(7, holding("a", 4, 9, limit=8, ceiling=12))).actions == []
+    under = usage(9, holding("a", 4, 7, limit=8, ceiling=12))
+    assert decided(under).actions == [Tighten("a", "GPU-0")]

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from sublet import systemd
 from sublet.cli.run import run as run_command
+from sublet.system import systemd
 from support.chart import UNIT, UNIT_PROGRAM, run, tool
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from sublet.telemetry.utilization import POLL_SECONDS, WINDOW_POLLS
 from support import GIB, MIB, eventually
-from telemetry.scraping import Scrape
+from support.scraping import Scrape
 
 BUSY = "sublet_tenant_sm_utilization_percent"
 DUTIES = {"idle": 0, "light": 0.2, "heavy": 0.7}

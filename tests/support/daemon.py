@@ -15,8 +15,8 @@ from pathlib import Path
 import click
 
 from sublet.cli.client import ask
-from sublet.procfs import Handle, Identity
-from sublet.state_dir import StateDir
+from sublet.settings import StateDir
+from sublet.system.procfs import Handle, Identity
 from support import MIB, eventually
 from support.remote import Switchboard
 

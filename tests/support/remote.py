@@ -10,8 +10,8 @@ import tempfile
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from sublet import pidfds
-from sublet.procfs import peer_of
+from sublet.system import pidfds
+from sublet.system.procfs import peer_of
 from support import OK
 
 

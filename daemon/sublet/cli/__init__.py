@@ -2,7 +2,8 @@
 
 import click
 
-from sublet.cli import check, demo, doctor, execute, explain, operate, run, status
+from sublet.cli import check, doctor, execute, explain, operate, run, status
+from sublet.cli.demo.command import demo
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -11,7 +12,7 @@ def main() -> None:
     """Share GPUs: cap each tenant's memory, lend what is idle, take it back on demand."""
 
 
-for command in (run.run, execute.execute, status.status, demo.demo, check.check, run.withdraw):
+for command in (run.run, execute.execute, status.status, demo, check.check, run.withdraw):
     main.add_command(command)
 for command in (operate.drain, operate.undrain, operate.pause, operate.resume):
     main.add_command(command)

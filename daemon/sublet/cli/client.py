@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from sublet.cli.options import printable
-from sublet.state_dir import StateDir, socket_address
+from sublet.settings import StateDir
+from sublet.system.files import socket_address
 
 ANSWER_SECONDS = 20
 

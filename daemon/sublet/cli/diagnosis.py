@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from sublet.cli import page
+from sublet.cli import terminal
 from sublet.cli.client import ask
-from sublet.settings import Engine
-from sublet.state_dir import StateDir, socket_address
+from sublet.settings import Engine, StateDir
+from sublet.system.files import socket_address
 
 Json = dict[str, Any]
 
@@ -47,11 +47,11 @@ class Finding:
 
     def lines(self) -> Iterator[str]:
         lead = f"{self.result:<5} {self.name:<8} "
-        first, *rest = page.wrap(self.text, lead)
+        first, *rest = terminal.wrap(self.text, lead)
         yield click.style(first[:5], fg=_COLOURS[self.result]) + first[5:]
         yield from rest
         if self.fix:
-            yield from page.wrap(f"Fix: {self.fix}", " " * len(lead))
+            yield from terminal.wrap(f"Fix: {self.fix}", " " * len(lead))
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ def examine(state: StateDir, plan: Plan | None = None) -> Iterator[Finding]:
         fix = "Use the default engine, guard, or install a newer driver."
         yield Finding("engine", Result.FAIL, "native needs the limits of driver r615", fix)
     yield _from_check("cap", checks["self-test"], "an allocation over a limit was refused")
+    yield _from_check("tenants", checks["admission"], "their files can be stored")
     if "nri" in checks:
         yield _from_check("runtime", checks["nri"], f"connected to {setup['runtime']} by NRI")
     else:

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import click
 
-from sublet.cli import page
+from sublet.cli import terminal
 from sublet.cli.options import json_option, option, state_option
 from sublet.cli.run import NRI_SOCKET, kubeconfig_option, node_name_option
-from sublet.settings import Engine
-from sublet.state_dir import StateDir
+from sublet.settings import Engine, StateDir
 
 
 @click.command()
@@ -54,5 +53,5 @@ def doctor(
     if as_json:
         click.echo(json.dumps([asdict(finding) for finding in findings], indent=2))
     else:
-        page.show([line for finding in findings for line in finding.lines()])
+        terminal.show([line for finding in findings for line in finding.lines()])
     sys.exit(any(finding.result is Result.FAIL for finding in findings))

@@ -10,7 +10,7 @@ import click
 
 from sublet.cli.client import ask
 from sublet.cli.options import option, printable, state_option, to_size
-from sublet.state_dir import StateDir
+from sublet.settings import StateDir
 from sublet_statemachine.fraction import Mode, OnReclaim
 
 LONGEST_NAME = 253
@@ -52,6 +52,8 @@ def execute(
     This process becomes the command, so its streams, signals and exit status are the command's.
     """
     name = printable(name or f"{PurePath(command[0]).name}-{os.getpid()}")[:LONGEST_NAME]
+    log = os.fstat(sys.stderr.fileno()) if sys.stderr else None
+    terms["stderr"] = log and (log.st_dev, log.st_ino)  # so that it is told from a data file
     given = ask(state, "exec", name=name, request=request, limit=limit or request, **terms)
     for warning in given["warnings"]:
         click.echo(f"sublet: warning: {warning}", err=True)

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from sublet.cli import page
+from sublet.cli import terminal
 from sublet.cli.options import json_option, printable, state_option
-from sublet.state_dir import StartError, StateDir
+from sublet.settings import StateDir
+from sublet.system.errors import StartError
 
 Json = dict[str, Any]
 
@@ -29,24 +30,28 @@ def explain(state: StateDir, prefix: str | None, as_json: bool) -> None:
     """
     if prefix:
         story = _only(prefix, _read(state, prefix.lower()))
-        page.show([json.dumps(story, indent=2)] if as_json else list(_timeline(story)))
+        terminal.show([json.dumps(story, indent=2)] if as_json else list(_timeline(story)))
         return
     stories = [story for story in _read(state, "") if story["shelf"] != "routine"]
     latest = next((story for story in stories if story["kind"] == "reclaim"), None)
     if as_json:
         click.echo(json.dumps({"recent": stories[:LISTED], "latest_reclaim": latest}, indent=2))
     elif stories:
-        page.show([*_listing(stories[:LISTED]), *(["", *_timeline(latest)] if latest else [])])
+        terminal.show([*_listing(stories[:LISTED]), *(["", *_timeline(latest)] if latest else [])])
     else:
         click.echo("Nothing to explain: no reclaim, denied claim or fault is on record.")
 
 
 def _read(state: StateDir, prefix: str) -> list[Json]:
     """Newest first."""
-    from sublet import history
+    import msgspec
+
+    from sublet.reporting import history
 
     try:
-        return sorted(history.read(state, prefix), key=lambda story: -story["start"])
+        stories = history.read(state, prefix, _warn)
+        newest_first = sorted(stories, key=lambda each: -each[1].start)
+        return [msgspec.to_builtins(story) | {"shelf": shelf} for shelf, story in newest_first]
     except FileNotFoundError:
         problem = f"no daemon has run with {state.root}; set SUBLET_STATE_DIR to its state folder"
     except PermissionError:
@@ -54,6 +59,10 @@ def _read(state: StateDir, prefix: str) -> list[Json]:
     except (OSError, StartError) as error:
         problem = str(error)
     raise click.ClickException(problem)
+
+
+def _warn(damage: Exception) -> None:
+    click.echo(printable(f"warning: {damage}"), err=True)
 
 
 def _only(prefix: str, stories: list[Json]) -> Json:
@@ -84,14 +93,16 @@ def _timeline(story: Json) -> Iterator[str]:
     yield f"{_time(story):%Y-%m-%d %H:%M:%S %Z}{simulated}"
     yield ""
     for step in story["steps"]:
-        text = page.wrap(step["text"], _offset(step["start"] - story["start"]))
-        yield from page.styled(text, "red") if "action" in step["attributes"] else text
+        text = terminal.wrap(step["text"], _offset(step["start"] - story["start"]))
+        yield from terminal.styled(text, "red") if "action" in step["attributes"] else text
         for note in step["notes"]:
-            yield from page.wrap(note, " " * len(_offset(0)) + "- ")
+            yield from terminal.wrap(note, " " * len(_offset(0)) + "- ")
     if story["end"] is None:
-        yield from page.wrap("the record ends here: it is still going on, or the daemon stopped")
+        yield from terminal.wrap(
+            "the record ends here: it is still going on, or the daemon stopped"
+        )
     else:
-        yield from page.wrap(story["summary"], _offset(story["end"] - story["start"]))
+        yield from terminal.wrap(story["summary"], _offset(story["end"] - story["start"]))
 
 
 def _time(story: Json) -> datetime:

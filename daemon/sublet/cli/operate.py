@@ -4,7 +4,7 @@ import click
 
 from sublet.cli.client import ask
 from sublet.cli.options import state_option
-from sublet.state_dir import StateDir
+from sublet.settings import StateDir
 
 
 @click.command()

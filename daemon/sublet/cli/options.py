@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from sublet.state_dir import StateDir
+from sublet.settings import StateDir
 from sublet_statemachine.sizes import parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])

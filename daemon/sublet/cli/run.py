@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 from sublet.cli.check import contract_options
 from sublet.cli.options import option, state_option, to_size
 from sublet.settings import Engine, Settings
-from sublet.state_dir import StartError
+from sublet.system.errors import StartError
 
 NRI_SOCKET = Path("/var/run/nri/nri.sock")
 _SECONDS = click.FloatRange(0.1, 3600)
@@ -104,14 +103,14 @@ def run(log_level: str, nri_socket: Path | None, **options: Any) -> None:
     import asyncio
     import logging
 
-    from sublet import logs
-    from sublet.daemon import Daemon
+    from sublet.app.daemon import Daemon
+    from sublet.reporting import logs
 
     standalone = options["standalone"]
     if not (standalone or options["kubeconfig"] or "KUBERNETES_SERVICE_HOST" in os.environ):
         raise click.UsageError("outside of a Pod, give --kubeconfig or --standalone")
     settings = Settings(nri_socket=nri_socket or (None if standalone else NRI_SOCKET), **options)
-    logs.configure(log_level, bool(settings.simulate))
+    log = logs.configure(log_level, bool(settings.simulate))
 
     async def serve() -> None:
         status = 1
@@ -119,10 +118,11 @@ def run(log_level: str, nri_socket: Path | None, **options: Any) -> None:
             await Daemon(settings).run()
             status = 0
         except StartError as error:
+            log.flush()
             click.echo(f"Error: {error}", err=True)
         except Exception:
             logging.getLogger("sublet").exception("the daemon failed")
-        sys.stderr.flush()
+        log.flush()
         os._exit(status)  # an orderly exit would wait for a thread that hangs in the driver
 
     asyncio.run(serve())

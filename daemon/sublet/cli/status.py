@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import click
 
-from sublet.cli import page, status_page
+from sublet.cli import status_text, terminal
 from sublet.cli.client import ask
 from sublet.cli.options import json_option, option, state_option
-from sublet.state_dir import StateDir
+from sublet.settings import StateDir
 
 WATCH_SECONDS = 1
 
@@ -27,7 +27,7 @@ def status(state: StateDir, as_json: bool, watch: bool) -> None:
     elif as_json:
         click.echo(json.dumps(ask(state, "status"), indent=2))
     else:
-        page.show(status_page.lines(ask(state, "status")))
+        terminal.show(status_text.lines(ask(state, "status")))
 
 
 def _frame(state: StateDir, as_json: bool = False) -> list[str]:
@@ -35,13 +35,17 @@ def _frame(state: StateDir, as_json: bool = False) -> list[str]:
     try:
         node = ask(state, "status")
     except click.ClickException as error:
-        return [json.dumps({"error": error.message})] if as_json else page.wrap(error.message, "! ")
-    return [json.dumps(node)] if as_json else status_page.lines(node)
+        return (
+            [json.dumps({"error": error.message})]
+            if as_json
+            else terminal.wrap(error.message, "! ")
+        )
+    return [json.dumps(node)] if as_json else status_text.lines(node)
 
 
 def _stream(state: StateDir, as_json: bool) -> None:
     while True:
-        page.show(_frame(state, as_json) + ([] if as_json else [""]))
+        terminal.show(_frame(state, as_json) + ([] if as_json else [""]))
         time.sleep(WATCH_SECONDS)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from sublet.cli.client import ask
-from sublet.state_dir import StateDir
+from sublet.settings import StateDir
 
 SUBLET = [sys.executable, "-m", "sublet"]
 START_SECONDS = 60

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from sublet.state_dir import write_atomically
+from sublet.system.files import write_atomically
 
 LIBRARY = "libsublet.so"
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sublet.guard.pages import TenantPages
-from sublet.state_dir import listen_at
+from sublet.system.files import listen_at
 
 RESTOCK_SECONDS = 0.01  # so as not to compete with the creation that took the last one
 

@@ -6,18 +6,16 @@ import mmap
 import os
 import struct
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from enum import IntFlag
 from pathlib import Path
 
-from sublet.state_dir import StartError
-from sublet_statemachine.ledger import Ledger
-from sublet_statemachine.watchdog import Account
+from sublet.system.errors import StartError
+from sublet_statemachine.usage import Account, Usage
 
 PAGES_VERSION = 1
 MAX_SLOTS = 1024
-# Renewed at each look, so that a hold lapses by itself if the daemon dies.
-HOLD_SECONDS = 2
 
 _LEDGER_HEADER = struct.Struct("II")
 _SLOT = struct.Struct("II")
@@ -55,7 +53,7 @@ class _Gpu(ctypes.Structure):
         for name in (
             "version",
             "headroom",
-            "held_until",
+            "frozen_until",
             "measured_at",
             "free",
             "claimable",
@@ -91,22 +89,23 @@ class GpuPage:
         self.path = path
         self._page = _Gpu.from_buffer(_map(path, ctypes.sizeof(_Gpu)))
         self._page.version = PAGES_VERSION
-        self._page.headroom = headroom
-        self.reserved_until = 0.0  # a hold that must outlast the daemon, for a restore's sake
+        self._page.headroom = self._headroom = headroom
 
-    def publish(self, ledger: Ledger) -> None:
-        self._page.free = ledger.free
-        self._page.claimable = ledger.free + ledger.coming + ledger.borrowed
-        self._page.possible_borrowers = sum(h.ceiling > h.request for h in ledger.holdings)
-        self._page.measured_at = time.monotonic_ns()
+    def publish(self, usage: Usage) -> None:
+        holdings = usage.holdings.values()
+        self._page.free = usage.free
+        self._page.claimable = usage.free + usage.coming + usage.borrowed
+        self._page.possible_borrowers = sum(each.ceiling > each.request for each in holdings)
+        self._page.measured_at = round(usage.measured_at * 1e9)
 
     @property
-    def is_held(self) -> bool:
-        return bool(self._page.held_until > time.monotonic_ns())
+    def is_frozen(self) -> bool:
+        return bool(self._page.frozen_until > time.monotonic_ns())
 
-    def hold(self, held: bool) -> None:
-        lapses = time.monotonic() + HOLD_SECONDS if held else 0
-        self._page.held_until = round(max(lapses, self.reserved_until) * 1e9)
+    def protect(self, frozen_until: float, unlent: int) -> None:
+        """This also replaces what an earlier daemon left, perhaps by an earlier boot's clock."""
+        self._page.headroom = self._headroom + unlent
+        self._page.frozen_until = round(frozen_until * 1e9)
 
 
 class TenantPages:
@@ -119,6 +118,7 @@ class TenantPages:
         self._terms.version, self._terms.gpu_count = PAGES_VERSION, gpu_count
         self._shares = shares.from_buffer(page, ctypes.sizeof(_Terms))
         self._gpus: list[str] = []
+        self._parked: Counter[str] = Counter()
         # Read and never mapped: the tenant could shrink the file under us.
         ledger_size = _ACCOUNTS_OFFSET + gpu_count * MAX_SLOTS * _ACCOUNT.size
         self._ledger = os.fdopen(_open(folder / "ledger", ledger_size, 0o666), "rb", buffering=0)
@@ -137,7 +137,12 @@ class TenantPages:
 
     def set_share(self, uuid: str, request: int, limit: int) -> None:
         share = self._shares[self._gpus.index(uuid)]
-        share.request, share.limit = request, limit
+        share.request, share.limit = request + self._parked[uuid], limit
+
+    def set_parked(self, uuid: str, parked: int) -> None:
+        """A guard counts parked bytes as its own, and they must not use the request up."""
+        self._shares[self._gpus.index(uuid)].request += parked - self._parked[uuid]
+        self._parked[uuid] = parked
 
     def activity(self) -> bytes:
         """Differs from the last whenever a process has allocated or freed."""
@@ -160,9 +165,9 @@ class TenantPages:
             offset = _ACCOUNTS_OFFSET + (self._gpus.index(uuid) * MAX_SLOTS + slot) * _ACCOUNT.size
             raw = os.pread(self._ledger.fileno(), _ACCOUNT.size, offset)
             figures = (max(0, each) for each in _ACCOUNT.unpack(raw.ljust(_ACCOUNT.size, b"\0")))
-            allocated, _, pooled, _, *spill = figures
+            allocated, _, pooled, _, spilled, spillable, spare = figures
             in_call = slot < len(slots) and slots[slot][0] % 2 == 1
-            accounts[pid] = Account(allocated + pooled, in_call, *spill)
+            accounts[pid] = Account(allocated + pooled, in_call, spilled, spillable, spare)
         return accounts
 
     def _owners(self) -> dict[int, int]:
@@ -175,6 +180,10 @@ class TenantPages:
                 if lock != fcntl.F_UNLCK:
                     owners[pid] = slot
         return owners
+
+
+def has_call_under_way(activity: bytes) -> bool:
+    return any(changes % 2 and live for changes, live in _read_slots(activity))
 
 
 def _slots_end(activity: bytes) -> int:

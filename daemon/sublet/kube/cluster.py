@@ -8,7 +8,7 @@ from sublet.kube.api import Api, ApiError
 from sublet.kube.condition import STOPPED, NodeCondition
 from sublet.kube.events import Events
 from sublet.kube.pods import PodWatch
-from sublet.reports import Reporter
+from sublet.reporting.reports import Reporter
 from sublet.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from sublet.kube.api import Api, ApiError, Json
-from sublet.reports import Notice
-from sublet.tasks import RateLimit
+from sublet.reporting.reports import Notice
+from sublet.system.tasks import RateLimit
 
 log = logging.getLogger(__name__)
 

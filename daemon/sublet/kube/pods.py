@@ -112,8 +112,8 @@ class PodWatch:
         if pod:
             self.pods[uid] = pod
         if pod != before:
-            for listener in self.on_change:
+            for subscriber in self.on_change:
                 try:
-                    listener(before, pod)
+                    subscriber(before, pod)
                 except Exception:  # one Pod must not take the daemon down at every start
                     log.exception("a change to Pod %s was not followed", uid)

@@ -6,14 +6,14 @@ import logging
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
 
 from sublet.nri import framing, messages
-from sublet.nri.containers import Containers
-from sublet.procfs import peer_of
-from sublet.state_dir import StartError, socket_address
+from sublet.system.errors import StartError
+from sublet.system.files import socket_address
+from sublet.system.procfs import peer_of
 from sublet_statemachine.fraction import RefusedError
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,15 @@ VALIDATION_TRIES = 2
 _EVENTS = {"CreateContainer": 4, "StartContainer": 6, "StopContainer": 10, "RemoveContainer": 11}
 _VALIDATE = 14
 _FAILED_PRECONDITION, _UNIMPLEMENTED, _INTERNAL = 9, 12, 13
+
+
+class Containers(Protocol):
+    """What the runtime's events are passed on to. `create` and `start` may raise RefusedError."""
+
+    def create(self, pod: Any, container: Any) -> Any: ...
+    async def start(self, pod: Any, container: Any) -> None: ...
+    def stop(self, container: Any) -> None: ...
+    def synchronize(self, snapshot: Any) -> None: ...
 
 
 class Plugin:

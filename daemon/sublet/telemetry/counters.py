@@ -2,8 +2,7 @@
 
 from opentelemetry.metrics import Meter
 
-from sublet.reports import Kind, Story
-from sublet.tenant import Subject
+from sublet.reporting.reports import Kind, Story
 from sublet_statemachine.fraction import OnReclaim
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -55,5 +54,5 @@ class Counters:
         if story.kind is Kind.RECLAIM and story.outcome == "served" and story.actions and story.end:
             self._latency.record(max(0, story.end - story.start))
 
-    def count_refusal(self, _subject: Subject, _uuid: str) -> None:
+    def count_refusal(self, _tenant: str, _uuid: str) -> None:
         self._refusals.add(1)

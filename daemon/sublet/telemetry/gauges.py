@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from sublet.card import Card
+from sublet.health.readiness import Readiness
+from sublet.node.gpus import ManagedGpu
+from sublet.node.tenant import Tenant
 from sublet.telemetry import upstream
+from sublet.telemetry.metering import Meter, Metering
 from sublet.telemetry.points import Instrument, Labels, Point
-from sublet.telemetry.usage import Meter, Usage
 from sublet.telemetry.utilization import MPS_SERVER, Utilization
-from sublet.tenant import Tenant
-from sublet_statemachine.ledger import Holding, Ledger
-from sublet_statemachine.modes import State
-
-if TYPE_CHECKING:
-    from sublet.daemon import Daemon
+from sublet_statemachine.modes import DrainCause, State
+from sublet_statemachine.usage import Holding, Usage
 
 MPS_STATES = ("stopped", "starting", "running", "faulted")
 
@@ -48,48 +45,48 @@ TENANT_BUSY = Instrument("sublet.tenant.sm_utilization", "%", "Time in kernels; 
 TENANT_REFUSALS = Instrument("sublet.tenant.refused_allocations", "", "Refused by the guard")
 
 
-def observe(daemon: "Daemon", usage: Usage, utilization: Utilization) -> Iterator[Point]:
+def observe(readiness: Readiness, metering: Metering, utilization: Utilization) -> Iterator[Point]:
     now = time.monotonic()
-    yield from _node(daemon, now)
-    for uuid, card in daemon.node.cards.items():
-        labels = {"gpu": str(card.gpu.index), "gpu_uuid": uuid}
-        ledger = card.ledger if card.ledger and card.ledger.is_fresh(now) else None
-        yield Point(GPU_LOST, labels, int(uuid in daemon.survey.lost))
-        yield Point(GPU_DATA_AGE, labels, now - card.ledger.measured_at if card.ledger else None)
-        yield Point(GPU_MPS_BUSY, labels, utilization.percent(card, MPS_SERVER))
-        yield from _gpu(card, labels, ledger)
-        holdings = {each.tenant: each for each in ledger.holdings} if ledger else {}
-        busy = {tenant: utilization.percent(card, tenant) for tenant in card.tenants}
-        for tenant in card.tenants.values():
+    yield from _node(readiness, now)
+    for uuid, gpu in readiness.node.gpus.items():
+        labels = {"gpu": str(gpu.spec.index), "gpu_uuid": uuid}
+        usage = gpu.usage if gpu.usage and gpu.usage.is_fresh(now) else None
+        yield Point(GPU_LOST, labels, int(DrainCause.GPU_LOST in gpu.drain_causes))
+        yield Point(GPU_DATA_AGE, labels, now - gpu.usage.measured_at if gpu.usage else None)
+        yield Point(GPU_MPS_BUSY, labels, utilization.percent(gpu, MPS_SERVER))
+        yield from _gpu(gpu, labels, usage)
+        holdings = usage.holdings if usage else {}
+        busy = {tenant: utilization.percent(gpu, tenant) for tenant in gpu.tenants}
+        for tenant in gpu.tenants.values():
             own = _tenant_labels(tenant) | labels
             yield from _terms(tenant, uuid, own)
-            yield from _use(holdings.get(tenant.id), usage.meters[tenant][uuid], own)
+            yield from _use(holdings.get(tenant.id), metering.meters[tenant.id][uuid], own)
             yield Point(TENANT_BUSY, own, busy[tenant.id])
-        yield from upstream.points(card, labels, holdings, busy)
-    yield from usage.points()
+        yield from upstream.points(gpu, labels, holdings, busy)
+    yield from metering.points()
 
 
-def _node(daemon: "Daemon", now: float) -> Iterator[Point]:
-    yield Point(SIMULATED, {}, int(bool(daemon.settings.simulate)))
-    yield Point(PAUSED, {}, int(daemon.node.orders.paused))
-    yield Point(OBSERVE_ONLY, {}, int(daemon.node.orders.observe_only))
-    for check in daemon.checks():
+def _node(readiness: Readiness, now: float) -> Iterator[Point]:
+    yield Point(SIMULATED, {}, int(bool(readiness.node.settings.simulate)))
+    yield Point(PAUSED, {}, int(readiness.node.overrides.paused))
+    yield Point(OBSERVE_ONLY, {}, int(readiness.node.overrides.observe_only))
+    for check in readiness.checks():
         yield Point(CHECK_OK, {"check": check.name}, int(not check.fault))
     for state in MPS_STATES:
-        yield Point(MPS_STATE, {"state": state}, int(state == daemon.mps.state))
-    if daemon.cluster and daemon.cluster.watch.heard_at:
-        yield Point(POD_CACHE_AGE, {}, now - daemon.cluster.watch.heard_at)
+        yield Point(MPS_STATE, {"state": state}, int(state == readiness.mps.state))
+    if readiness.pods and readiness.pods.heard_at:
+        yield Point(POD_CACHE_AGE, {}, now - readiness.pods.heard_at)
 
 
-def _gpu(card: Card, labels: Labels, ledger: Ledger | None) -> Iterator[Point]:
-    standing = card.standing
+def _gpu(gpu: ManagedGpu, labels: Labels, usage: Usage | None) -> Iterator[Point]:
+    standing = gpu.standing
     for state in State:
         yield Point(GPU_MODE, labels | {"mode": state.value}, int(state is standing.state))
-    yield Point(GPU_CAPACITY, labels, card.gpu.capacity)
+    yield Point(GPU_CAPACITY, labels, gpu.spec.capacity)
     yield Point(GPU_GUARANTEED, labels, standing.requested)
-    yield Point(GPU_BORROWED, labels, ledger.borrowed if ledger else None)
-    yield Point(GPU_FREE, labels, ledger.free if ledger else None)
-    yield Point(GPU_UNATTRIBUTED, labels, ledger.unattributed if ledger else None)
+    yield Point(GPU_BORROWED, labels, usage.borrowed if usage else None)
+    yield Point(GPU_FREE, labels, usage.free if usage else None)
+    yield Point(GPU_UNATTRIBUTED, labels, usage.unattributed if usage else None)
 
 
 def _tenant_labels(tenant: Tenant) -> Labels:

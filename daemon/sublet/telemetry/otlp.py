@@ -8,7 +8,7 @@ import os
 from opentelemetry.sdk.metrics.export import MetricExporter
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from sublet.state_dir import StartError
+from sublet.system.errors import StartError
 
 PROTOCOL = "http/protobuf"
 

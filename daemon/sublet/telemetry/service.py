@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
@@ -12,27 +12,26 @@ from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetr
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from prometheus_client import CollectorRegistry, generate_latest
 
-from sublet.backlog import Backlog
+from sublet.health.readiness import Readiness
+from sublet.nvidia.nvml import Nvml
+from sublet.reporting.backlog import Backlog
 from sublet.settings import Settings
 from sublet.telemetry import gauges, otlp
 from sublet.telemetry.counters import Counters
+from sublet.telemetry.metering import Metering
 from sublet.telemetry.points import Producer
 from sublet.telemetry.traces import Traces
-from sublet.telemetry.usage import Usage
 from sublet.telemetry.utilization import Utilization
-
-if TYPE_CHECKING:
-    from sublet.daemon import Daemon
 
 WAITING_TRACES = 512
 
 
 class Telemetry:
-    def __init__(self, daemon: "Daemon") -> None:
-        node, reporter, resource = daemon.node, daemon.reporter, _resource(daemon.settings)
-        usage = Usage()
-        self.utilization = Utilization(node, daemon.survey, daemon.nvml, daemon.mps)
-        producer = Producer(lambda: gauges.observe(daemon, usage, self.utilization))
+    def __init__(self, readiness: Readiness, nvml: Nvml) -> None:
+        node, survey, metering = readiness.node, readiness.survey, Metering()
+        reporter, resource = node.reporter, _resource(node.settings)
+        self.utilization = Utilization(node, survey, nvml, readiness.mps)
+        producer = Producer(lambda: gauges.observe(readiness, metering, self.utilization))
         self._registry = CollectorRegistry()
         self._scraper = ThreadPoolExecutor(1, "scrape")  # the reader takes one scrape at a time
         self._registry.register(producer)
@@ -44,10 +43,10 @@ class Telemetry:
         self._meters = MeterProvider(readers, resource)
         counters = Counters(self._meters.get_meter("sublet"))
 
-        node.on_arrival.append(usage.arrive)
-        node.on_departure.append(usage.depart)
-        daemon.enforcer.on_ledger.append(usage.measure)
-        reporter.on_refused_allocation += [usage.count_refusal, counters.count_refusal]
+        node.tenants.on_arrival.append(metering.arrive)
+        node.tenants.on_departure.append(metering.depart)
+        survey.on_reading.append(metering.measure)
+        reporter.on_refused_allocation += [metering.count_refusal, counters.count_refusal]
         reporter.on_story.append(counters.count_story)
 
         self._tracing: tuple[Traces, Backlog] | None = None

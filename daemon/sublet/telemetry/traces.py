@@ -7,8 +7,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from sublet.reports import Attributes, Step, Story
-from sublet.tenant import Subject
+from sublet.reporting.reports import Attributes, Step, Story
+from sublet.reporting.subjects import Subject
 
 FAILURES = ("denied", "refused", "failed")
 

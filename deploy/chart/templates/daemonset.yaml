@@ -110,7 +110,7 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command: [python3, -m, sublet.mps.minder]
+                command: [python3, -m, sublet.services.mps_minder]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {privileged: true, runAsUser: 0}
           resources: {{ toJson .Values.resources }}

@@ -1,0 +1,1 @@
+"""Carries deeds out, and says how they went. It decides nothing."""

@@ -1,0 +1,83 @@
+"""Gives orders to the guards that can move memory. Their ledgers say what they have done."""
+
+import asyncio
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sublet.node.node import Node
+from sublet.node.tenant import Tenant
+
+MOST_PROCESSES = 32  # of one tenant
+LONGEST_ANSWER = 128
+CALL_SECONDS = 1  # a guard takes a moment to call, when it is new or when the daemon is
+
+
+class OrderError(Exception):
+    pass
+
+
+@dataclass
+class _Line:
+    connection: socket.socket
+    answer: asyncio.Future[str] | None = None  # to the order under way
+
+    def hear(self, answer: str) -> bool:
+        if self.answer is None or self.answer.done():
+            return False
+        self.answer.set_result(answer)
+        return True
+
+
+class Orders:
+    def __init__(self, node: Node) -> None:
+        self._lines: defaultdict[str, dict[int, _Line]] = defaultdict(dict)
+        node.tenants.on_departure.append(self._forget)
+
+    def _forget(self, tenant: Tenant) -> None:
+        self._lines.pop(tenant.id, None)
+
+    def taken_by(self, tenant: str) -> Collection[int]:
+        """The PIDs whose guards wait for orders."""
+        return self._lines.get(tenant, ())
+
+    async def serve(self, tenant: Tenant, pid: int, connection: socket.socket) -> None:
+        """Lasts as long as the connection."""
+        lines, loop = self._lines[tenant.id], asyncio.get_running_loop()
+        if len(lines) >= MOST_PROCESSES or pid in lines:
+            return
+        lines[pid] = line = _Line(connection)
+        try:
+            while answer := await loop.sock_recv(connection, LONGEST_ANSWER):
+                if not line.hear(ascii(answer.decode(errors="replace").strip())[1:-1]):
+                    return  # no guard speaks unasked
+        finally:
+            del lines[pid]
+            line.hear("the process has ended")
+
+    async def give(self, tenant: Tenant, pid: int, verb: str, size: int, deadline: float) -> None:
+        """`spill`, `return` or `prepare`. Raises OrderError."""
+        line = await self._line_to(tenant, pid, min(deadline, time.monotonic() + CALL_SECONDS))
+        seconds = max(0, deadline - time.monotonic())
+        line.answer = asyncio.get_running_loop().create_future()
+        try:
+            # The guard gives up a little sooner, so that it can tell us why.
+            line.connection.send(f"{verb} {size} {round(seconds * 800)}\n".encode())
+            answer = await asyncio.wait_for(line.answer, seconds)
+        except OSError:
+            # A late answer must not be taken for that of the next order. It will call again.
+            with suppress(OSError):
+                line.connection.shutdown(socket.SHUT_RDWR)
+            raise OrderError(f"the process did not answer within {seconds:.1f} s") from None
+        if answer != "done":
+            raise OrderError(answer)
+
+    async def _line_to(self, tenant: Tenant, pid: int, deadline: float) -> _Line:
+        while pid not in self.taken_by(tenant.id):
+            if time.monotonic() > deadline:
+                raise OrderError("the process did not answer in time")
+            await asyncio.sleep(0.01)
+        return self._lines[tenant.id][pid]

@@ -1,0 +1,1 @@
+"""What the daemon serves: HTTP, the commands' socket, and the guards' sockets."""

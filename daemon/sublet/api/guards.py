@@ -1,0 +1,139 @@
+"""Each tenant's socket. One line in, one line out, within limits that protect the other tenants."""
+
+import asyncio
+import logging
+import socket
+from contextlib import suppress
+from typing import Any
+
+from sublet.actions.orders import Orders
+from sublet.enforce.claims import GuardClaims
+from sublet.guard.messages import MAX_LINE, RETRY, parse
+from sublet.node.membership import TenantIndex
+from sublet.node.node import Node
+from sublet.node.tenant import Tenant
+from sublet.observe.survey import Survey
+from sublet.services.mps import Mps
+from sublet.system.procfs import peer_of
+from sublet.system.tasks import RateLimit, spawn
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 128
+MESSAGES_PER_SECOND = 200
+MESSAGE_BURST = 1000
+SILENCE_SECONDS = 2
+RETRY_SECONDS = 10  # sixteen contexts made at once take seconds
+MEASURE_SECONDS = 0.5
+
+
+class GuardSockets:
+    def __init__(
+        self, node: Node, survey: Survey, claims: GuardClaims, mps: Mps, orders: Orders
+    ) -> None:
+        self.node = node
+        self.survey = survey
+        self.orders = orders
+        self.claims = claims
+        self.mps = mps
+        self._serving: dict[str, asyncio.Task[None]] = {}
+        node.tenants.on_arrival.append(self._open)
+        node.tenants.on_departure.append(self._close)
+
+    def _open(self, tenant: Tenant) -> None:
+        listener = tenant.binding.listener
+        self._serving[tenant.id] = task = spawn(_TenantSocket(self, tenant).serve(listener))
+        task.add_done_callback(lambda _: listener.close())
+
+    def _close(self, tenant: Tenant) -> None:
+        if task := self._serving.pop(tenant.id, None):
+            task.cancel()
+
+
+class _TenantSocket:
+    """One tenant's connections. Past its limits it waits in its own backlog, at no cost to us."""
+
+    def __init__(self, sockets: GuardSockets, tenant: Tenant) -> None:
+        self._sockets = sockets
+        self._node = sockets.node
+        self._tenant = tenant
+        self._rate = RateLimit(MESSAGES_PER_SECOND, MESSAGE_BURST)
+        self._places = asyncio.Semaphore(MAX_CONNECTIONS)
+
+    async def serve(self, listener: socket.socket) -> None:
+        async with asyncio.TaskGroup() as conversations:
+            while True:
+                await self._places.acquire()
+                await self._rate.wait()
+                try:
+                    connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                except OSError:  # out of descriptors, for now
+                    self._places.release()
+                    await asyncio.sleep(0.05)
+                else:
+                    conversations.create_task(self._converse(connection))
+
+    async def _converse(self, connection: socket.socket) -> None:
+        try:
+            with connection, suppress(ValueError, OSError):
+                await self._answer(connection)
+        except Exception:  # the tenant's other conversations must go on
+            log.exception("a message of %s was not answered", self._tenant.name)
+        finally:
+            self._places.release()
+
+    async def _answer(self, connection: socket.socket) -> None:
+        verb, gpu, size = await self._receive(connection, SILENCE_SECONDS)
+        uuid = list(self._tenant.shares)[gpu]
+        if verb == "measure":
+            gpus = self._node.gpus.of(self._tenant)
+            await self._sockets.survey.fresh_look(gpus, MEASURE_SECONDS)
+            connection.send(b"done\n")
+        elif verb == "mps":
+            await self._sockets.mps.until_up(self._node.settings.claim_timeout)
+            connection.send(b"done\n")
+        elif verb == "refused":
+            self._node.reporter.refused_allocation(self._tenant.id, uuid)
+        elif verb == "orders" and await self._is_member(connection):
+            await self._sockets.orders.serve(self._tenant, peer_of(connection).pid, connection)
+        elif verb == "claim" and await self._is_member(connection) and uuid in self._node.gpus:
+            claim = self._sockets.claims.open(self._tenant, uuid, size)
+            allocated = False
+            try:
+                allocated = await self._see_through(claim, connection)
+            finally:
+                self._sockets.claims.close(claim, allocated)
+
+    async def _see_through(self, claim: str, connection: socket.socket) -> bool:
+        while True:
+            answer = self._sockets.claims.answers[claim]
+            # A claimant that dies must not have victims taken in its name.
+            message = asyncio.ensure_future(self._receive(connection, None))
+            try:
+                either: list[asyncio.Future[Any]] = [answer, message]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                if not answer.done():
+                    return False
+                connection.send(answer.result().encode()[:700] + b"\n")
+                if answer.result() != RETRY:
+                    return False
+                verb, _, _ = await asyncio.wait_for(message, RETRY_SECONDS)
+            finally:
+                message.cancel()
+                await asyncio.gather(message, return_exceptions=True)
+            if verb != "claim":
+                return verb == "allocated"
+            await self._rate.wait()
+            self._sockets.claims.ask_again(claim)
+
+    async def _receive(
+        self, connection: socket.socket, seconds: float | None
+    ) -> tuple[str, int, int]:
+        # A guard writes each message whole, and then waits for the answer.
+        async with asyncio.timeout(seconds):
+            line = await asyncio.get_running_loop().sock_recv(connection, MAX_LINE)
+        return parse(line, len(self._tenant.shares))
+
+    async def _is_member(self, connection: socket.socket) -> bool:
+        index, pid = TenantIndex.of([self._tenant]), peer_of(connection).pid
+        return bool(index.quick_tenant_of(pid) or await asyncio.to_thread(index.tenant_of, pid))

@@ -1,0 +1,28 @@
+"""Makes the state folder this daemon's own."""
+
+import fcntl
+import os
+import resource
+
+from sublet.settings import StateDir
+from sublet.system.errors import StartError
+
+
+def take_state_dir(state: StateDir) -> None:
+    if any(character in str(state.root) for character in " :\t\n"):
+        raise StartError(f"{str(state.root)!r}: the loader allows no space or colon in this path")
+    os.umask(0o022)  # tenants of any user read their folders
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        state.root.mkdir(parents=True, exist_ok=True)
+        lock = os.open(state.root / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        state.tenants.mkdir(0o711, exist_ok=True)
+        state.mps.mkdir(0o711, exist_ok=True)
+        for private in (state.gpus, state.libraries, state.history, state.uncleared, state.spare):
+            private.mkdir(0o700, exist_ok=True)
+    except BlockingIOError:
+        raise StartError(f"another sublet daemon is running with {state.root}") from None
+    except OSError as error:
+        raise StartError(f"cannot use {state.root}: {error.strerror}; set --state-dir") from error

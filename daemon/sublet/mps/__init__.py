@@ -1,1 +1,0 @@
-"""MPS: its control tool, and the supervision of its daemon."""

@@ -1,0 +1,80 @@
+"""The one admission, by whichever way a tenant arrives, and later changes to its terms."""
+
+import asyncio
+import secrets
+
+from sublet.guard.folder import furnish, install_libraries
+from sublet.guard.opening import Opener
+from sublet.node.grant import Grant
+from sublet.node.injection import Injection, injection_for
+from sublet.node.node import Node
+from sublet.node.tenant import Binding, Tenant
+from sublet.node.tenants import erase
+from sublet.reporting.reports import Kind, Notice, Story
+from sublet.reporting.subjects import Subject
+from sublet_statemachine import admission
+from sublet_statemachine.fraction import Fraction, OnReclaim, RefusedError
+from sublet_statemachine.sizes import format_size
+
+
+class Admission:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._opener = Opener(node.settings.state.spare)
+        self._opener.restock()
+        self.library, self._spill_library = install_libraries(node.settings.state.libraries)
+
+    def admit(
+        self, subject: Subject, fraction: Fraction, priority: int | None
+    ) -> tuple[Tenant, Injection, tuple[str, ...]]:
+        """The tenant, what to give it, and warnings. It waits on nothing, as the runtime waits."""
+        node, story = self._node, Story(Kind.ADMISSION, subject)
+        granted = admission.admit(fraction, node.gpus.standings())
+        grant = Grant(subject, fraction, granted.shares, node.settings.engine, priority)
+        # Unguessable, as a tenant of `sublet exec` has only its folder's name to keep others out.
+        folder = node.settings.state.tenants / secrets.token_hex(12)
+        try:
+            opened = self._opener.create(folder, len(grant.shares))
+            tenant = Tenant(folder.name, grant, Binding(folder, opened.pages, opened.listener))
+            given = injection_for(tenant, node.settings.state, node.files)
+            pages = [gpu.page.path for gpu in node.gpus.of(tenant)]
+            spills = fraction.on_reclaim is OnReclaim.SPILL
+            library = self._spill_library if spills else self.library
+            furnish(folder, library, pages, given.preloads, given.environment)
+            node.tenants.store(tenant)
+        except OSError as error:
+            erase(folder)
+            raise RefusedError(f"cannot store the tenant's files: {error}") from error
+        node.tenants.enter(tenant)
+        # The reply goes first.
+        asyncio.get_running_loop().call_soon(self._report, tenant, story, granted.warnings)
+        return tenant, given, granted.warnings
+
+    def refuse(self, subject: Subject, refusal: RefusedError) -> None:
+        story = Story(Kind.ADMISSION, subject)
+        self._node.reporter.finish(story, "refused", str(refusal))
+        self._node.reporter.notice(Notice("Refused", str(refusal), subject, story.id))
+
+    def change_limit(self, tenant: Tenant, wanted: Fraction | None) -> None:
+        gpus = {gpu.uuid: gpu.spec for gpu in self._node.gpus.of(tenant)}
+        if len(gpus) < len(tenant.shares):
+            return
+        if (grant := tenant.grant.with_limit(wanted, gpus)) != tenant.grant:
+            self._node.tenants.regrant(tenant, grant)
+            text = f"the terms are now {self._describe_terms(tenant)}"
+            self._node.reporter.notice(Notice("LimitChanged", text, tenant.subject, warning=False))
+
+    def _report(self, tenant: Tenant, story: Story, warnings: tuple[str, ...]) -> None:
+        reporter = self._node.reporter
+        text = f"admitted to {self._describe_terms(tenant)}, {tenant.fraction.mode}"
+        reporter.finish(story, "admitted", text)
+        reporter.notice(Notice("Admitted", text, tenant.subject, story.id, warning=False))
+        for warning in warnings:
+            reporter.notice(Notice("OverCapacity", warning, tenant.subject, story.id))
+
+    def _describe_terms(self, tenant: Tenant) -> str:
+        return "; ".join(
+            f"{self._node.gpus[uuid].spec}, request {format_size(share.request)}, "
+            f"limit {format_size(share.limit)}"
+            for uuid, share in tenant.shares.items()
+        )

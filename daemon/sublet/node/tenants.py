@@ -1,0 +1,158 @@
+"""The node's tenants, and the record of them."""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from sublet.guard.pages import Flags
+from sublet.node.gpus import Gpus
+from sublet.node.grant import Grant
+from sublet.node.membership import TenantIndex, is_in_use
+from sublet.node.record import TenantRecord
+from sublet.node.tenant import Tenant
+from sublet.reporting.reports import Notice, Reporter, announce
+from sublet.settings import Settings
+from sublet.system import records
+from sublet.system.procfs import Identity
+from sublet_statemachine.fraction import Mode, OnReclaim
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
+
+
+class Tenants(dict[str, Tenant]):
+    """By ID."""
+
+    def __init__(self, settings: Settings, gpus: Gpus, reporter: Reporter) -> None:
+        self._settings = settings
+        self._gpus = gpus
+        self._reporter = reporter
+        self._unsaved: set[str] = set()
+        self._by_pod: dict[str, tuple[Tenant, ...]] = {}
+        self.index = TenantIndex()
+        self.unrecorded: set[Path] = set()  # folders that are in use, and have no good record
+        self.on_arrival: list[Callable[[Tenant], None]] = []
+        self.on_change: list[Callable[[Tenant], None]] = []  # of its limit
+        self.on_departure: list[Callable[[Tenant], None]] = []
+
+    def of_pod(self, uid: str) -> tuple[Tenant, ...]:
+        return self._by_pod.get(uid, ())
+
+    def restore(self) -> None:
+        """Takes the tenants of an earlier daemon back. Those that have ended leave soon after."""
+        for folder in [path for path in self._settings.state.tenants.iterdir() if path.is_dir()]:
+            try:
+                if record := records.read(_record_of(folder), TenantRecord):
+                    self.enter(record.bind(folder))
+                else:
+                    self._set_aside(folder, None)
+            except (records.DamagedError, OSError, ValueError) as error:
+                self._set_aside(folder, error)
+
+    def _set_aside(self, folder: Path, error: Exception | None) -> None:
+        """Its guard needs no daemon to cap it, as long as the folder stays."""
+        cause = f"tenant {folder.name} cannot be taken back: {error or 'it has no record'}"
+        if is_in_use(folder):
+            self.unrecorded.add(folder)
+            fate = "It keeps its cap, but cannot claim and is never a victim: restart it"
+        else:
+            erase(folder)
+            fate = "None of its processes is running, so its files were removed"
+        if error or folder in self.unrecorded:  # or else a crash cut its admission short
+            self._reporter.notice(Notice("DamagedRecord", f"{cause}. {fate}"))
+
+    def enter(self, tenant: Tenant) -> None:
+        pages = tenant.binding.pages
+        pages.assign(list(tenant.shares), self._settings.claim_timeout)
+        if tenant.fraction.mode is Mode.SM_SHARING:
+            pages.set_flag(Flags.NEEDS_MPS)
+        if tenant.fraction.on_reclaim is OnReclaim.SPILL:
+            pages.set_flag(Flags.MAY_SPILL)
+        self[tenant.id] = tenant
+        if container := tenant.container:
+            self._by_pod[container.pod_uid] = (*self.of_pod(container.pod_uid), tenant)
+        self.index.add(tenant.binding.folder, tenant.container, tenant.binding.anchor)
+        for gpu in self._gpus.of(tenant):
+            gpu.add(tenant)
+        announce(self.on_arrival, tenant)
+
+    def regrant(self, tenant: Tenant, grant: Grant) -> None:
+        before, tenant.grant = tenant.grant, grant
+        self.save(tenant)
+        for gpu in self._gpus.of(tenant):
+            gpu.publish_share(tenant)
+        if grant.shares != before.shares:
+            announce(self.on_change, tenant)
+
+    def anchor(self, tenant: Tenant, process: Identity) -> None:
+        if (binding := tenant.binding).anchor != process:
+            self.index.remove(binding.folder, tenant.container, binding.anchor)
+            binding.anchor = process
+            self.index.add(binding.folder, tenant.container, process)
+            self.save(tenant)
+
+    def forget_suspension(self, tenant: Tenant, pid: int) -> None:
+        if tenant.binding.suspended.pop(pid, None):
+            self.save(tenant)
+            with suppress(OSError):
+                tenant.binding.checkpoint_lock(pid).unlink()
+
+    def store(self, tenant: Tenant) -> None:
+        records.write(_record_of(tenant.binding.folder), TenantRecord.of(tenant))
+
+    def save(self, tenant: Tenant) -> None:
+        """Never fails: a full disk must stop nothing, so the record is written when it can be."""
+        if tenant.id not in self:
+            return
+        for gpu in self._gpus.of(tenant):
+            gpu.changed.add(tenant.id)
+        if (error := self._try_to_store(tenant)) and tenant.id not in self._unsaved:
+            log.warning("the record of %s is out of date for now: %s", tenant.name, error)
+            self._unsaved.add(tenant.id)
+            self._save_later(tenant)
+
+    def _try_to_store(self, tenant: Tenant) -> OSError | None:
+        try:
+            self.store(tenant)
+        except OSError as error:
+            return error
+        return None
+
+    def _save_later(self, tenant: Tenant) -> None:
+        def retry() -> None:
+            if tenant.id in self and self._try_to_store(tenant):
+                self._save_later(tenant)
+            else:
+                self._unsaved.remove(tenant.id)
+
+        asyncio.get_running_loop().call_later(RETRY_SECONDS, retry)
+
+    def release(self, tenant: Tenant) -> None:
+        if not self.pop(tenant.id, None):
+            return
+        binding = tenant.binding
+        announce(self.on_departure, tenant)
+        if container := tenant.container:
+            siblings = self._by_pod.pop(container.pod_uid)
+            if others := tuple(each for each in siblings if each is not tenant):
+                self._by_pod[container.pod_uid] = others
+        self.index.remove(binding.folder, tenant.container, binding.anchor)
+        binding.pages.close()
+        for gpu in self._gpus.of(tenant):
+            gpu.remove(tenant)
+        log.info("left", extra={"fields": {"tenant": tenant.name}})
+        erase(binding.folder)
+
+
+def erase(folder: Path) -> None:
+    with suppress(OSError):  # the next daemon will find that it has ended
+        records.remove(_record_of(folder))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _record_of(folder: Path) -> Path:
+    return folder.with_suffix(".json")

@@ -1,0 +1,1 @@
+"""The adapters for NVML, CUDA's process checkpoint and MPS."""

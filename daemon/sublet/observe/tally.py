@@ -1,0 +1,129 @@
+"""Turns the readings of one GPU into its usage, and passes the figures on to the guards."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Container
+from dataclasses import replace
+
+from sublet.guard.pages import has_call_under_way
+from sublet.node.gpus import ManagedGpu
+from sublet.node.tenant import Tenant
+from sublet.observe.sampler import Reading
+from sublet.settings import Engine
+from sublet_statemachine.fraction import OnReclaim
+from sublet_statemachine.lives import Life
+from sublet_statemachine.usage import Account, Holding, Process, Unlisted, Usage
+
+type Activity = dict[str, bytes]  # of each tenant's guards, from just before a reading
+type _Rows = list[tuple[int, int, float | None]]  # PID, bytes, and for how long it has been ending
+
+
+class Tally:
+    """Only the holdings that have changed are made anew, so a busy tenant costs others little."""
+
+    def __init__(self, gpu: ManagedGpu, taking_orders: Callable[[str], Container[int]]) -> None:
+        self._gpu = gpu
+        self._taking_orders = taking_orders
+        self._unlisted = Unlisted(since=time.monotonic())
+        self._activity: Activity = {}
+        self._holdings: dict[str, tuple[tuple[_Rows, bytes], Holding]] = {}
+        self.reading: Reading | None = None
+        self.is_quiet = False  # no guard had done anything since the reading before
+
+    def take_in(self, reading: Reading, activity: Activity) -> None:
+        self.is_quiet, self._activity, self.reading = activity == self._activity, activity, reading
+        self.update()
+
+    def update(self) -> None:
+        """Also for when tenants have come, left or changed since the reading."""
+        gpu, reading = self._gpu, self.reading
+        for tenant in gpu.changed - gpu.tenants.keys():
+            self._holdings.pop(tenant, None)
+        changed, gpu.changed = gpu.changed, set()
+        if not reading:
+            return
+        rows: defaultdict[str | None, _Rows] = defaultdict(list)
+        for process, used in reading.used.items():
+            tenant_id = process.tenant
+            if tenant_id and tenant_id not in gpu.tenants:
+                tenant_id = None
+                if process.tenant in changed:
+                    process.note_ending()  # the runtime kills what a container leaves behind
+            since = process.ending_since
+            rows[tenant_id].append((process.handle.pid, used, since and reading.at - since))
+        holdings = {
+            key: self._holding(tenant, rows[key], key in changed)
+            for key, tenant in gpu.tenants.items()
+        }
+        unlisted = gpu.spec.capacity - reading.free - sum(reading.used.values())
+        self._unlisted = self._unlisted.after(unlisted, reading.at)
+        releasing = self._unlisted.releasing(unlisted)
+        releasing += sum(_process(*row, spilled=0).coming for row in rows[None])
+        gpu.usage = Usage(
+            gpu.spec, reading.at, reading.free, holdings, releasing, reading.shows_exits
+        )
+        gpu.page.publish(gpu.usage)
+
+    def _holding(self, tenant: Tenant, rows: _Rows, has_changed: bool) -> Holding:
+        facts = rows, self._activity.get(tenant.id, b"")
+        known, before = self._holdings.get(tenant.id, (None, None))
+        if before and facts == known and not has_changed and not before.accounts:
+            return before
+        holding = self._build(tenant, *facts, before)
+        self._holdings[tenant.id] = facts, holding
+        pages, uuid = tenant.binding.pages, self._gpu.uuid
+        pages.set_parked(uuid, holding.parked)
+        if facts != known:
+            used = {each.pid: each.used for each in holding.staying}
+            pages.publish(uuid, used, facts[1])
+        return holding
+
+    def _build(
+        self, tenant: Tenant, rows: _Rows, activity: bytes, before: Holding | None
+    ) -> Holding:
+        grant, uuid = tenant.grant, self._gpu.uuid
+        share, ceiling = grant.shares[uuid], grant.ceiling(uuid)
+        used = sum(size for _, size, _ in rows)
+        may_spill = grant.fraction.on_reclaim is OnReclaim.SPILL
+        accounts = {}
+        if may_spill or max(used, ceiling) > share.limit or has_call_under_way(activity):
+            accounts = self._accounts(tenant)
+        spilled = {pid: each.spilled for pid, each in accounts.items()} if may_spill else {}
+        processes = tuple(_process(*row, spilled=spilled.get(row[0], 0)) for row in rows)
+        suspended = (each for each in tenant.binding.suspended.values() if not each.in_transit)
+        parked = sum(each.sizes.get(uuid, 0) for each in suspended)
+        over_since = None
+        if sum(process.kept for process in processes) > ceiling:
+            over_since = (before and before.over_since) or time.monotonic()
+        return Holding(
+            tenant=tenant.id,
+            name=tenant.name,
+            request=share.request,
+            limit=share.limit,
+            ceiling=ceiling,
+            priority=grant.priority,
+            processes=processes,
+            on_reclaim=grant.fraction.on_reclaim,
+            accounts=accounts,
+            parked=parked + min(share.limit, sum(spilled.values())),
+            over_since=over_since,
+            first_pid=tenant.binding.anchor.pid if tenant.binding.anchor else None,
+            is_container=bool(tenant.container),
+            is_mps_client=grant.is_mps_client,
+            is_guarded=grant.engine is Engine.GUARD,
+        )
+
+    def _accounts(self, tenant: Tenant) -> dict[int, Account]:
+        accounts = tenant.binding.pages.accounts(self._gpu.uuid)
+        for pid in accounts:
+            if pid in tenant.binding.suspended:
+                accounts[pid] = replace(accounts[pid], in_call=False, spillable=0)
+            elif pid in self._taking_orders(tenant.id):
+                accounts[pid] = replace(accounts[pid], takes_orders=True)
+        return accounts
+
+
+def _process(pid: int, used: int, ending_for: float | None, spilled: int) -> Process:
+    if ending_for is not None:
+        return Process.ending(pid, used, ending_for)
+    return Process(pid, used, Life.PARKED if spilled else Life.RUNNING)

@@ -1,0 +1,1 @@
+"""What the daemon has to say, and the log and history that keep it."""

@@ -1,0 +1,75 @@
+"""Keeps recent stories on disk, one record each, for `sublet explain`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sublet.reporting.backlog import Backlog
+from sublet.reporting.reports import Kind, Reporter, Story
+from sublet.settings import StateDir
+from sublet.system import records
+
+# Each shelf has its own bound, so that what happens often cannot push out what matters.
+HARM_LENGTH = 500
+TROUBLE_LENGTH = 200
+ROUTINE_LENGTH = 200
+_ROUTINE_KINDS = (Kind.ADMISSION, Kind.MODE_CHANGE)  # the kubelet repeats refusals for ever
+_ROUTINE_OUTCOMES = ("served", "abandoned")
+
+
+@dataclass
+class StoryRecord(Story):
+    simulated: bool = False
+
+
+class Shelf:
+    def __init__(self, folder: Path, length: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder = folder
+        self._length = length
+        paths = sorted(folder.glob("*.json"), key=lambda path: path.stat().st_mtime_ns)
+        self.ids = dict.fromkeys(path.stem for path in paths)  # oldest first
+
+    def put(self, story: Story, simulated: bool) -> None:
+        record = StoryRecord(**vars(story), simulated=simulated)
+        records.write(self._folder / f"{story.id}.json", record, copy=False)
+        self.ids[story.id] = None
+        while len(self.ids) > self._length:
+            oldest = next(iter(self.ids))
+            del self.ids[oldest]
+            (self._folder / f"{oldest}.json").unlink(missing_ok=True)
+
+
+class History:
+    def __init__(self, state: StateDir, reporter: Reporter, simulated: bool) -> None:
+        self._simulated = simulated
+        self._harm = Shelf(state.history / "harm", HARM_LENGTH)
+        self._trouble = Shelf(state.history / "trouble", TROUBLE_LENGTH)
+        routine = Shelf(state.history / "routine", ROUTINE_LENGTH)
+        self.backlog = Backlog(lambda story: routine.put(story, simulated), ROUTINE_LENGTH)
+        reporter.on_progress.append(self._keep_harm)
+        reporter.on_story.append(self._keep)
+
+    def _keep_harm(self, story: Story) -> None:
+        self._harm.put(story, self._simulated)
+
+    def _keep(self, story: Story) -> None:
+        if story.actions or story.id in self._harm.ids:
+            self._keep_harm(story)
+        elif story.kind in _ROUTINE_KINDS or story.outcome in _ROUTINE_OUTCOMES:
+            self.backlog.add(story)
+        else:  # at once, since its messages tell users to run `sublet explain`
+            self._trouble.put(story, self._simulated)
+
+
+def read(
+    state: StateDir, prefix: str, on_damage: Callable[[records.DamagedError], None]
+) -> Iterator[tuple[str, StoryRecord]]:
+    """The stories whose ID starts so, each after the name of its shelf. Needs no daemon."""
+    for shelf in state.history.iterdir():
+        for path in (each for each in shelf.glob("*.json") if each.name.startswith(prefix)):
+            try:
+                if record := records.read(path, StoryRecord):
+                    yield shelf.name, record
+            except records.DamagedError as damage:
+                on_damage(damage)

@@ -1,0 +1,25 @@
+"""Whom a report is about."""
+
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Container:
+    namespace: str
+    pod: str
+    pod_uid: str
+    name: str
+    id: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A tenant, or someone who was refused."""
+
+    name: str
+    container: Container | None = None
+
+    @classmethod
+    def of(cls, container: Container) -> Self:
+        return cls(f"{container.namespace}/{container.pod}/{container.name}", container)

@@ -1,0 +1,1 @@
+"""The ways a tenant arrives or changes, all through one admission."""

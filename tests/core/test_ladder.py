@@ -1,0 +1,87 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from sublet_statemachine import lives
+from sublet_statemachine.actions import Conclude, Deed, Skip, Spill, Suspend, Terminate
+from sublet_statemachine.agenda import Outcome, Past, Work
+from sublet_statemachine.fraction import OnReclaim
+from support import GIB
+from support.usages import HOST, NOW, claim, decided, holding, of_kind, process, spiller, usage
+
+OWNER = holding("owner", 8)
+
+
+def steps(*facts, **others):
+    """The deeds, and why steps were skipped."""
+    decision = decided(*facts, **others)
+    return list(map(type, of_kind(Deed, decision))), [s.why for s in of_kind(Skip, decision)]
+
+
+def test_a_spill_takes_only_borrowed_bytes_and_only_as_many_as_needed():
+    node = usage(0, OWNER, spiller("a", 2, 4), spiller("b", 2, 12, priority=1))
+    spills = of_kind(Spill, decided(node, claim(5)))
+    assert [sum(each.sizes.values()) / GIB for each in spills] == [2, 3.25]
+
+
+@pytest.mark.parametrize(
+    ("borrower", "others", "deed", "why"),
+    [
+        (spiller("a", 1, 16, spillable=3), {}, Suspend, "only 3Gi of its memory can move"),
+        (spiller("a", 1, 16), {"pasts": {"a": Past({Spill: NOW})}}, Suspend, "failed a moment"),
+        (spiller("a", 1, 16, spillable=0, is_mps_client=True), {}, Terminate, "client of MPS"),
+        (spiller("a", 1, 16), {"host": replace(HOST, budget=GIB)}, Terminate, "--host-budget"),
+        (spiller("a", 1, 16), {"host": replace(HOST, available=GIB)}, Terminate, "node has only"),
+    ],
+)
+def test_a_step_that_cannot_be_taken_gives_way_to_the_next(borrower, others, deed, why):
+    deeds, skipped = steps(usage(0, OWNER, borrower), claim(5), **others)
+    assert deeds == [deed] and why in skipped[-1]
+
+
+def suspender(name, size, pid):
+    return holding(name, 1, process(size, pid=pid), on_reclaim=OnReclaim.SUSPEND)
+
+
+def test_claims_on_two_gpus_share_one_host_budget():
+    gpus = [usage(0, OWNER, suspender(f"a{n}", 16, n + 1), index=n) for n in (0, 1)]
+    deeds, _ = steps(*gpus, claim(5), claim(5, index=1), host=replace(HOST, budget=20 * GIB))
+    assert deeds == [Suspend, Terminate]
+
+
+def test_only_moves_within_a_cgroup_use_up_its_room():
+    gpus = [usage(0, OWNER, suspender(f"a{n}", 16, n + 1), index=n) for n in (0, 1)]
+    for second, deed in (("other", Suspend), ("pod", Terminate)):
+        host = replace(HOST, cgroup_rooms={1: {"pod": 20 * GIB}, 2: {second: 20 * GIB}})
+        assert steps(*gpus, claim(5), claim(5, index=1), host=host)[0] == [Suspend, deed]
+
+
+def test_a_victim_of_two_claimed_gpus_is_suspended_once():
+    gpus = [usage(0, OWNER, suspender("a", 16, pid=1), index=n) for n in (0, 1)]
+    assert steps(*gpus, claim(5), claim(5, index=1)) == ([Suspend], [])
+
+
+def test_a_victim_that_is_busy_is_waited_for_and_nobody_goes_in_its_place():
+    node = usage(0, OWNER, holding("other", 4), spiller("a", 1, 9), holding("b", 1, 7, priority=1))
+    [first] = of_kind(Spill, decided(node, waiting := claim(2)))
+    assert steps(node, waiting, claim(3, "other"), Work(first)) == ([], [])
+
+
+def test_a_guards_word_that_it_has_spilled_is_checked_against_the_figures():
+    node = usage(0, OWNER, spiller("a", 1, 16))
+    [spill] = of_kind(Spill, decided(node, waiting := claim(2)))
+    assert not of_kind(Conclude, decided(node, waiting, Work(spill, Outcome(NOW + 0.1))))
+    [end] = of_kind(Conclude, decided(node, waiting, Work(spill, Outcome(NOW - 0.1))))
+    assert "still shows 2.25Gi" in end.error
+
+
+@pytest.mark.parametrize(("stranded", "deeds"), [((), []), ((1,), [Terminate])])
+def test_a_failed_suspension_ends_a_process_unasked_only_if_it_cannot_run(stranded, deeds):
+    node = usage(0, OWNER, suspender("a", 16, pid=1))
+    [suspend] = of_kind(Suspend, decided(node, claim(2)))
+    assert steps(node, Work(suspend, Outcome(NOW, "it failed", stranded)))[0] == deeds
+
+
+def test_the_manual_shows_the_life_of_a_process():
+    assert lives.diagram() in (Path(__file__).parents[2] / "docs/architecture.md").read_text()

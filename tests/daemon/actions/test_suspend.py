@@ -1,0 +1,165 @@
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from sublet.system.procfs import Handle
+from sublet_simulator import faults
+from support import MIB, OK, OUT_OF_MEMORY, eventually
+from support.parking import UNIT, Scene
+
+
+def test_a_borrower_is_suspended_and_resumes_when_all_of_it_fits(scene):
+    scene = scene("suspend")
+    scene.claim()
+    eventually(lambda: scene.parked() > 10 * UNIT)
+    assert "suspended to the host" in scene.daemon.sublet("status").stdout
+    assert "sublet_tenant_parked_bytes" in scene.daemon.get("/metrics")[1]
+    scene.borrower.send(f"plain({UNIT})")
+    scene.daemon.restart()
+    assert not scene.borrower.has_answered(0.5)
+    scene.owner.free_all()
+    assert scene.borrower.receive() == OK
+    assert eventually(lambda: scene.daemon.notices("Resumed"))
+
+
+def test_the_nodes_default_applies_to_a_tenant_that_does_not_say(scene):
+    scene = scene(None, "--on-reclaim=suspend")
+    scene.claim()
+    scene.comes_back()
+
+
+def test_others_are_held_off_while_a_restore_is_under_way(scene):
+    scene = scene("suspend")
+    thief = scene.daemon.tenant("thief", UNIT, 16 * UNIT).holding(0)
+    scene.claim()
+    eventually(scene.parked)
+    faults.disturb_checkpoint(scene.daemon.simulator, "restore", seconds=0.5)
+    scene.owner.free_all()
+    eventually(scene.is_in_transit)
+    assert thief.plain(10 * UNIT) == OUT_OF_MEMORY
+    scene.comes_back()
+
+
+def test_a_process_that_is_now_within_its_request_claims_its_way_back(small_gpu):
+    daemon = small_gpu()
+    owner = daemon.tenant("owner", 8 * UNIT).holding(0)
+    main = daemon.tenant("a", 6 * UNIT, 12 * UNIT, "--on-reclaim=suspend").holding(4 * UNIT)
+    kernel = main.sibling().holding(5 * UNIT)
+    assert owner.plain(7 * UNIT) == OK
+    eventually(lambda: daemon.tenants()["a"]["suspended_pids"] == [kernel.pid])
+    other = daemon.tenant("other", UNIT, 16 * UNIT).holding(4 * UNIT)
+    main.free_all()
+    assert kernel.memory_info()["total"] == 12 * UNIT
+    assert other.exits()
+
+
+def test_it_does_not_wait_for_ever(scene):
+    scene = scene("suspend", "--suspend-timeout=0.5")
+    scene.claim()
+    assert scene.borrower.exits()
+    assert "ended while suspended: its GPU had no room" in scene.daemon.stderr_of("borrower")
+
+
+def is_terminated_instead(scene, cause):
+    scene.claim()
+    assert scene.borrower.exits()
+    assert cause in scene.why_it_fell_back()
+    assert cause in " ".join(scene.daemon.sublet("explain").stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("step", "fault", "cause"),
+    [
+        ("lock", {"hang": True}, "no answer within"),
+        ("checkpoint", {"hang": True}, "no answer within"),
+        ("checkpoint", {"error": 304}, "Checkpoint gave CUDA error 304"),
+    ],
+)
+def test_a_checkpoint_that_fails_or_hangs_falls_to_termination(scene, step, fault, cause):
+    scene = scene("suspend", "--claim-timeout=4.6")
+    faults.disturb_checkpoint(scene.daemon.simulator, step, **fault)
+    is_terminated_instead(scene, cause)
+
+
+def test_so_does_a_process_that_the_driver_does_not_support(scene):
+    scene = scene("suspend")
+    assert scene.borrower.managed(2 * MIB) == OK
+    is_terminated_instead(scene, "does not support this process")
+
+
+def test_so_does_a_client_of_mps(small_gpu):
+    is_terminated_instead(Scene(small_gpu(), "suspend", "--mode=sm-sharing"), "client of MPS")
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [("--host-budget=1Gi", "--host-budget"), ("--claim-timeout=3", "raise --claim-timeout")],
+)
+def test_so_does_one_that_would_exceed_the_budget_or_the_deadline(scene, option, cause):
+    is_terminated_instead(scene("suspend", option), cause)
+
+
+@pytest.fixture
+def memory_cgroup():
+    """Below the tests' own, with a limit of 1Gi."""
+    lines = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    own = next((path for _, controllers, path in lines if controllers == "memory"), None)
+    if own is None:
+        pytest.skip("needs the memory controller of cgroup v1")
+    cgroup = Path(f"/sys/fs/cgroup/memory/{own}/sublet-test")
+    cgroup.mkdir(exist_ok=True)
+    (cgroup / "memory.limit_in_bytes").write_text("1G")
+    yield cgroup
+    cgroup.rmdir()
+
+
+@pytest.mark.root
+def test_so_does_one_that_its_memory_cgroup_has_no_room_for(memory_cgroup, scene):
+    scene = scene("suspend")
+    (memory_cgroup / "cgroup.procs").write_text(str(scene.borrower.pid))
+    is_terminated_instead(scene, "its memory limit leaves only")
+
+
+def test_a_restore_that_fails_ends_the_process_and_says_so(scene):
+    scene = scene("suspend")
+    faults.disturb_checkpoint(scene.daemon.simulator, "restore", error=2)
+    scene.claim()
+    scene.owner.free_all()
+    assert scene.borrower.exits()
+    assert "could not be resumed" in scene.daemon.stderr_of("borrower")
+
+
+def kill_daemon(daemon, with_helpers):
+    """In a Pod its helpers die with it; under systemd they do not."""
+    tasks = Path(f"/proc/{daemon.process.pid}/task")
+
+    def children():
+        return [pid for file in tasks.glob("*/children") for pid in file.read_text().split()]
+
+    helpers = [Handle.open(int(pid)) for pid in eventually(children)]
+    time.sleep(0.3)  # into the slow step
+    daemon.stop(signal.SIGKILL)
+    for helper in helpers if with_helpers else ():
+        helper.send(signal.SIGKILL)
+    daemon.start()
+
+
+@pytest.mark.parametrize("with_helpers", [False, True])
+@pytest.mark.parametrize("step", ["lock", "checkpoint", "restore", "unlock"])
+def test_a_daemon_killed_at_any_step_finishes_or_undoes_it(scene, step, with_helpers):
+    scene = scene("suspend")
+    faults.disturb_checkpoint(scene.daemon.simulator, step, seconds=1)
+    if step in ("lock", "checkpoint"):
+        scene.owner.send(f"plain({8 * UNIT})")
+        eventually(scene.is_in_transit)
+        kill_daemon(scene.daemon, with_helpers)
+        assert scene.owner.receive() == OK
+    else:
+        scene.claim()
+        eventually(scene.parked)
+        scene.owner.free_all()
+        eventually(scene.is_in_transit)
+        kill_daemon(scene.daemon, with_helpers)
+    scene.comes_back()
