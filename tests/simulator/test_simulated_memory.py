@@ -4,6 +4,8 @@ MIB = 1 << 20
 CAPACITY = 16384 - 81
 ON_GPU_0 = [1, 1, *[0] * 9]
 ON_HOST = [1, 2, *[0] * 9]
+PINNED, MANAGED = 1, 2
+SECOND_DOMAIN_OF_GPU_1 = 6 | 1 << 32 | 1 << 40
 FLOAT4 = 0x20 | 4 << 32
 
 
@@ -66,6 +68,44 @@ def test_a_destroyed_pool_lasts_until_its_last_free(program):
     assert program.held() == 32
     program.cuMemFree_v2(address)
     assert program.held() == 0
+
+
+def test_a_locality_domain_is_a_part_of_its_device(program, fails):
+    properties = [PINNED, SECOND_DOMAIN_OF_GPU_1, *[0] * 9]
+    program.cuMemCreate(..., 4 * MIB, properties, 0)
+    default = program.cuMemGetDefaultMemPool(..., [SECOND_DOMAIN_OF_GPU_1], PINNED)
+    assert default != program.cuDeviceGetDefaultMemPool(..., 1)
+    for pool in default, program.cuMemPoolCreate(..., properties):
+        program.cuMemAllocFromPoolAsync(..., MIB, pool, None)
+    assert (program.held(), program.mib_by_pid(1)) == (0, {program.pid: 4 + 32 + 32})
+    with fails(1):
+        program.cuMemGetDefaultMemPool(..., [SECOND_DOMAIN_OF_GPU_1], MANAGED)
+
+
+@pytest.mark.parametrize("location", [0, 1], ids=["nowhere", "device"])
+def test_a_pool_of_managed_memory_takes_nothing_from_the_card(program, location):
+    default = program.cuMemGetDefaultMemPool(..., [location], MANAGED)
+    assert program.cuMemGetMemPool(..., [location], MANAGED) == default
+    pool = program.cuMemPoolCreate(..., [MANAGED, location, *[0] * 9])
+    program.cuMemSetMemPool([location], MANAGED, pool)
+    assert program.cuMemGetMemPool(..., [location], MANAGED) == pool
+    program.cuMemAllocFromPoolAsync(..., 1 << 40, pool, None)
+    assert (program.cuMemPoolGetAttribute(pool, 5, ...), program.held()) == (1 << 40, 0)
+    program.cuMemPoolDestroy(pool)
+    assert program.cuMemGetMemPool(..., [location], MANAGED) == default
+
+
+def test_only_a_moved_child_graph_may_allocate(program, fails):
+    parent, child = program.cuGraphCreate(..., 0), program.cuGraphCreate(..., 0)
+    program.cuGraphAddMemAllocNode(..., child, None, 0, [*ON_GPU_0, 0, 0, 64 * MIB, 0])
+    with fails(801):
+        program.cuGraphAddChildGraphNode(..., parent, None, 0, child)
+    node = program.cuGraphAddNode_v2(..., parent, None, None, 0, [4, 0, child, 1, *[0] * 28])
+    assert program.cuGraphChildGraphNodeGetGraph(node, ...) == child
+    with fails(1):
+        program.cuGraphDestroy(child)
+    program.cuGraphLaunch(program.cuGraphInstantiateWithFlags(..., parent, 0), None)
+    assert program.held() == 64
 
 
 def test_virtual_memory_lives_until_released_and_unmapped(program):

@@ -60,10 +60,15 @@ void refund(CUdevice device, uint64_t size) {
 }
 
 CUresult device_at(struct location location, CUdevice *device) {
-    REQUIRE(location.type >= LOCATION_DEVICE && location.type <= LOCATION_LAST, INVALID_VALUE);
-    REQUIRE(location.type != LOCATION_DEVICE || is_device(location.id), INVALID_DEVICE);
-    *device = location.type == LOCATION_DEVICE ? location.id : HOST;
-    return CUDA_SUCCESS;
+    if (location.type >= LOCATION_HOST && location.type <= LOCATION_CURRENT_NUMA) {
+        *device = HOST;
+        return CUDA_SUCCESS;
+    }
+    bool is_domain = location.type == LOCATION_DOMAIN;
+    REQUIRE(is_domain || location.type == LOCATION_DEVICE, INVALID_VALUE);
+    REQUIRE(!is_domain || location.domain.number < DOMAINS_PER_DEVICE, INVALID_VALUE);
+    *device = is_domain ? location.domain.device : location.id;
+    return is_device(*device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 DRIVER_API(cuMemGetInfo, _v2, 3020, size_t *free, size_t *total) {

@@ -12,6 +12,7 @@ enum {
     ATTRIBUTE_VIRTUAL_MEMORY = 102,
     ATTRIBUTE_MEMORY_POOLS = 115,
     ATTRIBUTE_MPS_ENABLED = 133,
+    ATTRIBUTE_LOCALITY_DOMAINS = 149,
 };
 
 uint64_t sm_count(void) { return larger(1, 132 * ledger->total / (80 * 1024 * MIB)); }
@@ -63,6 +64,7 @@ static int attribute_value(int attribute) {
     case ATTRIBUTE_VIRTUAL_MEMORY:
     case ATTRIBUTE_MEMORY_POOLS: return 1;
     case ATTRIBUTE_MPS_ENABLED: return self->mps_server != 0;
+    case ATTRIBUTE_LOCALITY_DOMAINS: return DOMAINS_PER_DEVICE;
     default: return 0;
     }
 }

@@ -32,10 +32,19 @@ typedef enum { CUDA_RESULTS(AS_CONSTANT) } CUresult;
 typedef int CUdevice;
 typedef uint64_t CUdeviceptr;
 
-enum { LOCATION_DEVICE = 1, LOCATION_LAST = 4 };
+enum { LOCATION_NONE, LOCATION_DEVICE, LOCATION_HOST, LOCATION_NUMA, LOCATION_CURRENT_NUMA };
+enum { LOCATION_DOMAIN = 6, DOMAINS_PER_DEVICE = 2 };
 struct location {
-    int type, id;
+    int type;
+    union {
+        int id;
+        struct {
+            unsigned char device, number;
+        } domain;
+    };
 };
+
+enum { PINNED = 1, MANAGED };
 
 /* How both CUmemAllocationProp and CUmemPoolProps begin. */
 struct memory_properties {
@@ -159,9 +168,11 @@ void release_all_of(struct context *context);
 
 struct pool {
     struct object object;
-    CUdevice device;
+    CUdevice device; /* Whom its memory is charged to: HOST for managed memory. */
+    struct location location;
+    int type;
     uint64_t used, reserved, most_used, most_reserved, threshold, max_size;
-    bool is_destroyed;
+    bool is_default, is_chosen, is_destroyed;
     struct pool *next;
 };
 

@@ -1,7 +1,8 @@
 /* Graphs of memory nodes, which run in the order in which they were added. */
 #include "driver.h"
 
-enum node_type { ALLOC_NODE = 10, FREE_NODE = 11 };
+enum node_type { CHILD_NODE = 4, ALLOC_NODE = 10, FREE_NODE = 11 };
+enum { CHILD_IS_CLONED, CHILD_IS_MOVED };
 enum { AUTO_FREE_ON_LAUNCH = 1, UPLOAD_AT_ONCE = 2 };
 enum { USED_NOW, USED_HIGH, RESERVED_NOW, RESERVED_HIGH };
 
@@ -10,6 +11,19 @@ struct alloc_parameters {
     const void *access;
     size_t access_count, size;
     CUdeviceptr address;
+};
+
+struct node_parameters {
+    enum node_type type;
+    int reserved[3];
+    union {
+        struct {
+            struct graph *graph;
+            int ownership;
+        } child;
+        struct alloc_parameters alloc;
+        CUdeviceptr freed;
+    };
 };
 
 struct instantiate_parameters {
@@ -23,12 +37,13 @@ struct step {
     enum node_type type;
     CUdevice device;
     CUdeviceptr address;
-    uint64_t size; /* 0 in a node that frees another graph's allocation. */
+    uint64_t size;
 };
 
 struct node {
     struct object object;
     struct step step;
+    struct graph *child;
     struct node *next;
 };
 
@@ -36,6 +51,7 @@ struct graph {
     struct object object;
     struct node *first, *last;
     size_t count;
+    bool is_child;
 };
 
 /* Has its own copy of the steps, because it may outlive its graph. */
@@ -70,22 +86,70 @@ struct node *add_alloc_node(struct graph *graph, CUdevice device, uint64_t size,
 }
 
 struct node *add_free_node(struct graph *graph, CUdeviceptr address) {
-    struct step step = {.address = address};
-    for (struct node *node = graph->first; node; node = node->next)
-        if (node->step.address == address) step = node->step;
-    step.type = FREE_NODE;
-    return add_node(graph, step);
+    return add_node(graph, (struct step){.type = FREE_NODE, .address = address});
+}
+
+static bool has_memory_nodes(const struct graph *graph) {
+    for (struct node *node = graph->first; node; node = node->next) {
+        if (node->step.type == ALLOC_NODE || node->step.type == FREE_NODE) return true;
+        if (node->child && has_memory_nodes(node->child)) return true;
+    }
+    return false;
+}
+
+static struct node *adopt(struct graph *parent, struct graph *child) {
+    struct node *node = add_node(parent, (struct step){.type = CHILD_NODE});
+    node->child = child;
+    child->is_child = true;
+    return node;
+}
+
+static struct graph *clone_graph(const struct graph *original) {
+    struct graph *graph = new_graph();
+    for (struct node *node = original->first; node; node = node->next) {
+        if (node->child) adopt(graph, clone_graph(node->child));
+        else add_node(graph, node->step);
+    }
+    return graph;
+}
+
+static void delete_graph(struct graph *graph) {
+    for (struct node *node = graph->first, *next; node; node = next) {
+        next = node->next;
+        if (node->child) delete_graph(node->child);
+        delete_object(node);
+    }
+    delete_object(graph);
+}
+
+/* Counts the steps of a graph and its children, and writes them out if given a place. */
+static size_t flatten(const struct graph *graph, struct step *steps) {
+    size_t count = 0;
+    for (struct node *node = graph->first; node; node = node->next) {
+        if (node->child) count += flatten(node->child, steps ? steps + count : NULL);
+        else if (steps) steps[count++] = node->step;
+        else count++;
+    }
+    return count;
+}
+
+/* The step that allocates what this one names. NULL if that is another graph's. */
+static const struct step *allocation_of(const struct executable *executable,
+                                        const struct step *step) {
+    for (const struct step *made = executable->steps; made <= step; made++)
+        if (made->type == ALLOC_NODE && made->address == step->address) return made;
+    return NULL;
 }
 
 /* Grows each graph pool to the most that a launch will have allocated at one time. */
 static CUresult upload(const struct executable *executable) {
     uint64_t needed[MAX_GPUS] = {0}, peak[MAX_GPUS] = {0};
     for (size_t i = 0; i < executable->count; i++) {
-        const struct step *step = &executable->steps[i];
-        if (find_object(ALLOCATION, step->address)) continue;
-        uint64_t size = round_up(step->size, GRAIN), *now = &needed[step->device];
+        const struct step *step = &executable->steps[i], *made = allocation_of(executable, step);
+        if (!made || find_object(ALLOCATION, step->address)) continue;
+        uint64_t size = round_up(made->size, GRAIN), *now = &needed[made->device];
         *now = step->type == ALLOC_NODE ? round_up(*now + size, GRAIN) : excess(*now, size);
-        peak[step->device] = larger(peak[step->device], *now);
+        peak[made->device] = larger(peak[made->device], *now);
     }
     for (CUdevice device = 0; device < devices.count; device++)
         TRY(grow_pool(graph_pool(device), graph_pool(device)->used + peak[device]));
@@ -120,12 +184,8 @@ DRIVER_API(cuGraphCreate, , 10000, struct graph **graph, unsigned flags) {
 
 DRIVER_API(cuGraphDestroy, , 10000, struct graph *graph) {
     BEGIN_CALL();
-    REQUIRE(IS_A(GRAPH, graph), INVALID_VALUE);
-    for (struct node *node = graph->first, *next; node; node = next) {
-        next = node->next;
-        delete_object(node);
-    }
-    delete_object(graph);
+    REQUIRE(IS_A(GRAPH, graph) && !graph->is_child, INVALID_VALUE);
+    delete_graph(graph);
     return CUDA_SUCCESS;
 }
 
@@ -145,6 +205,54 @@ DRIVER_API(cuGraphAddMemFreeNode, , 11040, struct node **node, struct graph *gra
     BEGIN_CALL();
     REQUIRE(node && IS_A(GRAPH, graph) && address, INVALID_VALUE);
     *node = add_free_node(graph, address);
+    return CUDA_SUCCESS;
+}
+
+static CUresult add_child(struct node **node, struct graph *graph, struct graph *child,
+                          int ownership) {
+    BEGIN_CALL();
+    REQUIRE(node && IS_A(GRAPH, graph) && IS_A(GRAPH, child), INVALID_VALUE);
+    if (ownership == CHILD_IS_CLONED) {
+        REQUIRE(!has_memory_nodes(child), NOT_SUPPORTED);
+        child = clone_graph(child);
+    } else {
+        REQUIRE(ownership == CHILD_IS_MOVED && child != graph, INVALID_VALUE);
+        REQUIRE(!child->is_child && !graph->is_child, INVALID_VALUE);
+    }
+    *node = adopt(graph, child);
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphAddChildGraphNode, , 10000, struct node **node, struct graph *graph,
+           UNUSED void *after, UNUSED size_t after_count, struct graph *child) {
+    return add_child(node, graph, child, CHILD_IS_CLONED);
+}
+
+DRIVER_API(cuGraphAddNode, , 12020, struct node **node, struct graph *graph, void *after,
+           size_t after_count, struct node_parameters *wanted) {
+    REQUIRE(wanted, INVALID_VALUE);
+    switch (wanted->type) {
+    case CHILD_NODE: return add_child(node, graph, wanted->child.graph, wanted->child.ownership);
+    case ALLOC_NODE: return cuGraphAddMemAllocNode(node, graph, after, after_count, &wanted->alloc);
+    case FREE_NODE: return cuGraphAddMemFreeNode(node, graph, after, after_count, wanted->freed);
+    default: return CUDA_ERROR_NOT_SUPPORTED;
+    }
+}
+
+DRIVER_API(cuGraphAddNode, _v2, 12030, struct node **node, struct graph *graph, void *after,
+           UNUSED void *edges, size_t after_count, struct node_parameters *wanted) {
+    return cuGraphAddNode(node, graph, after, after_count, wanted);
+}
+
+DRIVER_API(cuGraphAddNode, _v3, 13040, struct node **node, struct graph *graph, void *after,
+           void *edges, size_t after_count, struct node_parameters *wanted) {
+    return cuGraphAddNode_v2(node, graph, after, edges, after_count, wanted);
+}
+
+DRIVER_API(cuGraphChildGraphNodeGetGraph, , 10000, struct node *node, struct graph **child) {
+    BEGIN_CALL();
+    REQUIRE(IS_A(NODE, node) && node->child && child, INVALID_VALUE);
+    *child = node->child;
     return CUDA_SUCCESS;
 }
 
@@ -171,7 +279,7 @@ DRIVER_API(cuGraphMemAllocNodeGetParams, , 11040, struct node *node, struct allo
     BEGIN_CALL();
     REQUIRE(IS_A(NODE, node) && node->step.type == ALLOC_NODE && out, INVALID_VALUE);
     *out = (struct alloc_parameters){
-        .pool.memory = {.type = 1, .location = {LOCATION_DEVICE, node->step.device}},
+        .pool.memory = {.type = PINNED, .location = {LOCATION_DEVICE, {node->step.device}}},
         .size = node->step.size,
         .address = node->step.address,
     };
@@ -187,12 +295,11 @@ DRIVER_API(cuGraphMemFreeNodeGetParams, , 11040, struct node *node, CUdeviceptr 
 
 static CUresult instantiate(struct executable **out, struct graph *graph, uint64_t flags) {
     BEGIN_CALL();
-    REQUIRE(out && IS_A(GRAPH, graph), INVALID_VALUE);
+    REQUIRE(out && IS_A(GRAPH, graph) && !graph->is_child, INVALID_VALUE);
     struct executable *executable =
-        new_object(EXECUTABLE, 0, sizeof *executable + graph->count * sizeof(struct step));
+        new_object(EXECUTABLE, 0, sizeof *executable + flatten(graph, NULL) * sizeof(struct step));
     executable->flags = flags;
-    for (struct node *node = graph->first; node; node = node->next)
-        executable->steps[executable->count++] = node->step;
+    executable->count = flatten(graph, executable->steps);
     CUresult result = flags & UPLOAD_AT_ONCE ? upload(executable) : CUDA_SUCCESS;
     if (result) delete_object(executable);
     else *out = executable;

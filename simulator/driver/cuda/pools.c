@@ -3,13 +3,15 @@
 
 #define POOL_STEP (32 * MIB)
 enum { RELEASE_THRESHOLD = 4, RESERVED_NOW, RESERVED_HIGH, USED_NOW, USED_HIGH };
+enum { TYPE = 9, LOCATION_ID = 11, LOCATION_TYPE };
 
-static struct pool *pools, *default_pools[MAX_GPUS], *chosen_pools[MAX_GPUS];
+static struct pool *pools;
 
 CUresult grow_pool(struct pool *pool, uint64_t size) {
     size = round_up(size, POOL_STEP);
     REQUIRE(!pool->max_size || size <= round_up(pool->max_size, POOL_STEP), OUT_OF_MEMORY);
     TRY(charge(pool->device, excess(size, pool->reserved)));
+    if (pool->type == MANAGED) self->managed += excess(size, pool->reserved);
     pool->reserved = larger(pool->reserved, size);
     pool->most_reserved = larger(pool->most_reserved, size);
     return CUDA_SUCCESS;
@@ -18,6 +20,7 @@ CUresult grow_pool(struct pool *pool, uint64_t size) {
 void trim_pool(struct pool *pool, uint64_t keep) {
     uint64_t spare = excess(pool->reserved, round_up(larger(pool->used, keep), POOL_STEP));
     refund(pool->device, spare);
+    if (pool->type == MANAGED) self->managed -= spare;
     pool->reserved -= spare;
 }
 
@@ -48,22 +51,49 @@ void return_to_pool(struct pool *pool, uint64_t size) {
     if (pool->is_destroyed) wind_up(pool);
 }
 
-static struct pool *new_pool(CUdevice device) {
+static CUresult new_pool(struct pool **out, struct location location, int type) {
+    REQUIRE(type == PINNED || (type == MANAGED && location.type != LOCATION_DOMAIN), INVALID_VALUE);
+    REQUIRE(location.type != LOCATION_CURRENT_NUMA, INVALID_VALUE);
+    CUdevice device = HOST;
+    if (type == PINNED || location.type != LOCATION_NONE) TRY(device_at(location, &device));
     struct pool *pool = new_object(POOL, 0, sizeof *pool);
-    pool->device = device;
+    pool->device = type == MANAGED ? HOST : device;
+    pool->location = location;
+    pool->type = type;
     pool->next = pools;
-    return pools = pool;
+    *out = pools = pool;
+    return CUDA_SUCCESS;
 }
 
 static bool is_pool(struct pool *pool) { return IS_A(POOL, pool) && !pool->is_destroyed; }
 
-static struct pool *default_pool(CUdevice device) {
-    if (!default_pools[device]) default_pools[device] = new_pool(device);
-    return default_pools[device];
+static struct location on_device(CUdevice device) {
+    return (struct location){.type = LOCATION_DEVICE, .id = device};
 }
 
-static struct pool *current_pool(CUdevice device) {
-    return chosen_pools[device] ? chosen_pools[device] : default_pool(device);
+static bool serves(const struct pool *pool, struct location place, int type) {
+    struct location own = pool->location;
+    if (pool->is_destroyed || pool->type != type || own.type != place.type) return false;
+    if (own.type == LOCATION_DOMAIN)
+        return own.domain.device == place.domain.device && own.domain.number == place.domain.number;
+    return own.type == LOCATION_NONE || own.type == LOCATION_HOST || own.id == place.id;
+}
+
+static CUresult default_pool(struct pool **out, struct location location, int type) {
+    REQUIRE(out, INVALID_VALUE);
+    struct pool *pool = pools;
+    while (pool && !(pool->is_default && serves(pool, location, type))) pool = pool->next;
+    if (!pool) TRY(new_pool(&pool, location, type));
+    pool->is_default = true;
+    *out = pool;
+    return CUDA_SUCCESS;
+}
+
+static CUresult current_pool(struct pool **out, struct location location, int type) {
+    TRY(default_pool(out, location, type));
+    for (struct pool *pool = pools; pool; pool = pool->next)
+        if (pool->is_chosen && serves(pool, location, type)) *out = pool;
+    return CUDA_SUCCESS;
 }
 
 static CUresult allocate_async(CUdeviceptr *address, uint64_t size, struct pool *pool,
@@ -71,7 +101,7 @@ static CUresult allocate_async(CUdeviceptr *address, uint64_t size, struct pool 
     REQUIRE(address, INVALID_VALUE);
     struct stream_state state;
     TRY(look_up_stream(stream, &state));
-    if (!pool) pool = current_pool(state.context->device);
+    if (!pool) TRY(current_pool(&pool, on_device(state.context->device), PINNED));
     size = round_up(size, GRAIN);
     if (!size) {
         *address = 0;
@@ -126,46 +156,56 @@ DRIVER_API(cuMemFreeAsync, _ptsz, 11020, CUdeviceptr address, CUstream stream) {
     return cuMemFreeAsync(address, per_thread(stream));
 }
 
+DRIVER_API(cuMemGetDefaultMemPool, , 13000, struct pool **pool, const struct location *location,
+           int type) {
+    BEGIN_CALL();
+    REQUIRE(location, INVALID_VALUE);
+    return default_pool(pool, *location, type);
+}
+
+DRIVER_API(cuMemGetMemPool, , 13000, struct pool **pool, const struct location *location,
+           int type) {
+    BEGIN_CALL();
+    REQUIRE(location, INVALID_VALUE);
+    return current_pool(pool, *location, type);
+}
+
+DRIVER_API(cuMemSetMemPool, , 13000, const struct location *location, int type,
+           struct pool *chosen) {
+    BEGIN_CALL();
+    REQUIRE(location && is_pool(chosen) && serves(chosen, *location, type), INVALID_VALUE);
+    for (struct pool *pool = pools; pool; pool = pool->next)
+        if (serves(pool, *location, type)) pool->is_chosen = pool == chosen;
+    return CUDA_SUCCESS;
+}
+
 DRIVER_API(cuDeviceGetDefaultMemPool, , 11020, struct pool **pool, CUdevice device) {
     BEGIN_CALL();
-    REQUIRE(pool, INVALID_VALUE);
-    REQUIRE(is_device(device), INVALID_DEVICE);
-    *pool = default_pool(device);
-    return CUDA_SUCCESS;
+    return default_pool(pool, on_device(device), PINNED);
 }
 
 DRIVER_API(cuDeviceGetMemPool, , 11020, struct pool **pool, CUdevice device) {
     BEGIN_CALL();
-    REQUIRE(pool, INVALID_VALUE);
-    REQUIRE(is_device(device), INVALID_DEVICE);
-    *pool = current_pool(device);
-    return CUDA_SUCCESS;
+    return current_pool(pool, on_device(device), PINNED);
 }
 
 DRIVER_API(cuDeviceSetMemPool, , 11020, CUdevice device, struct pool *pool) {
-    BEGIN_CALL();
-    REQUIRE(is_device(device) && is_pool(pool) && pool->device == device, INVALID_VALUE);
-    chosen_pools[device] = pool;
-    return CUDA_SUCCESS;
+    struct location location = on_device(device);
+    return cuMemSetMemPool(&location, PINNED, pool);
 }
 
 DRIVER_API(cuMemPoolCreate, , 11020, struct pool **pool, const struct pool_properties *properties) {
     BEGIN_CALL();
     REQUIRE(pool && properties, INVALID_VALUE);
-    CUdevice device;
-    TRY(device_at(properties->memory.location, &device));
-    *pool = new_pool(device);
+    REQUIRE(properties->memory.type != MANAGED || !properties->max_size, INVALID_VALUE);
+    TRY(new_pool(pool, properties->memory.location, properties->memory.type));
     (*pool)->max_size = properties->max_size;
     return CUDA_SUCCESS;
 }
 
 DRIVER_API(cuMemPoolDestroy, , 11020, struct pool *pool) {
     BEGIN_CALL();
-    REQUIRE(is_pool(pool), INVALID_VALUE);
-    if (pool->device != HOST) {
-        REQUIRE(pool != default_pools[pool->device], INVALID_VALUE);
-        if (chosen_pools[pool->device] == pool) chosen_pools[pool->device] = NULL;
-    }
+    REQUIRE(is_pool(pool) && !pool->is_default, INVALID_VALUE);
     pool->is_destroyed = true;
     wind_up(pool);
     return CUDA_SUCCESS;
@@ -178,9 +218,21 @@ DRIVER_API(cuMemPoolTrimTo, , 11020, struct pool *pool, size_t keep) {
     return CUDA_SUCCESS;
 }
 
+static CUresult describe(const struct pool *pool, int attribute, int *value) {
+    bool is_domain = pool->location.type == LOCATION_DOMAIN;
+    switch (attribute) {
+    case TYPE: *value = pool->type; break;
+    case LOCATION_ID: *value = is_domain ? pool->device : pool->location.id; break;
+    case LOCATION_TYPE: *value = pool->location.type; break;
+    default: return CUDA_ERROR_INVALID_VALUE;
+    }
+    return CUDA_SUCCESS;
+}
+
 DRIVER_API(cuMemPoolGetAttribute, , 11020, struct pool *pool, int attribute, void *value) {
     BEGIN_CALL();
-    REQUIRE(is_pool(pool) && value && attribute > 0 && attribute <= USED_HIGH, INVALID_VALUE);
+    REQUIRE(is_pool(pool) && value && attribute > 0, INVALID_VALUE);
+    if (attribute > USED_HIGH) return describe(pool, attribute, value);
     uint64_t sizes[] = {
         [RELEASE_THRESHOLD] = pool->threshold,
         [RESERVED_NOW] = pool->reserved,
