@@ -27,10 +27,16 @@ static int find_own_file(struct dl_phdr_info *library, size_t size, void *path) 
     return 0;
 }
 
+bool find_own_folder(char *path) {
+    if (dl_iterate_phdr(find_own_file, path) != 1) return false;
+    *strrchr(path, '/') = '\0';
+    return true;
+}
+
 static int open_beside_library(const char *name) {
     char path[PATH_MAX + NAME_MAX];
-    if (dl_iterate_phdr(find_own_file, path) != 1) return -1;
-    strcpy(strrchr(path, '/') + 1, name);
+    if (!find_own_folder(path)) return -1;
+    strcat(strcat(path, "/"), name);
     return syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
 }
 

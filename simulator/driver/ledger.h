@@ -72,6 +72,9 @@ extern struct ledger *ledger;
 #define EACH_PROCESS(p) \
     for (struct process *p = ledger->processes; p < ledger->processes + ledger->process_count; p++)
 
+/* Where this library lies. `path` has room for PATH_MAX bytes. */
+bool find_own_folder(char *path);
+
 /* Maps the ledger that lies beside this library. May be called again. */
 bool ledger_open(void);
 

@@ -1,5 +1,8 @@
 #include "visibility.h"
 
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,12 +38,25 @@ static struct gpu_list select_gpus(const struct gpu_list *among, const char *nam
     return chosen;
 }
 
-struct gpu_list gpus_in_container(void) {
+/* A container gets its driver by a mount, and a host has it in an ordinary folder. */
+static bool is_in_container(void) {
+    char folder[PATH_MAX], line[PATH_MAX];
+    FILE *mounts = find_own_folder(folder) ? setmntent("/proc/self/mounts", "re") : NULL;
+    if (!mounts) return false;
+    bool is_mounted = false;
+    for (struct mntent mount; !is_mounted && getmntent_r(mounts, &mount, line, sizeof line);)
+        is_mounted = !strcmp(mount.mnt_dir, folder);
+    endmntent(mounts);
+    return is_mounted;
+}
+
+struct gpu_list gpus_present(void) {
     struct gpu_list all = {.count = ledger->gpu_count}, visible = {0};
     for (int gpu = 0; gpu < all.count; gpu++) all.gpus[gpu] = gpu;
     const char *names = getenv("NVIDIA_VISIBLE_DEVICES");
     /* An empty value and `void` tell the toolkit to keep out. */
     if (!names || !*names || !strcmp(names, "all") || !strcmp(names, "void")) return all;
+    if (!is_in_container()) return all;
     struct gpu_list chosen = select_gpus(&all, names);
     for (int gpu = 0; gpu < all.count; gpu++)
         if (position_of(&chosen, gpu) >= 0) visible.gpus[visible.count++] = gpu;
@@ -48,7 +64,7 @@ struct gpu_list gpus_in_container(void) {
 }
 
 struct gpu_list gpus_for_cuda(void) {
-    struct gpu_list visible = gpus_in_container();
+    struct gpu_list visible = gpus_present();
     const char *names = getenv("CUDA_VISIBLE_DEVICES");
     return names ? select_gpus(&visible, names) : visible;
 }

@@ -9,8 +9,9 @@ struct gpu_list {
     int gpus[MAX_GPUS];
 };
 
-/* Stands in for the container toolkit, which acts on NVIDIA_VISIBLE_DEVICES. */
-struct gpu_list gpus_in_container(void);
+/* All of them on a host. In a container, those that the toolkit would give it for its
+ * NVIDIA_VISIBLE_DEVICES. */
+struct gpu_list gpus_present(void);
 /* Those, narrowed and reordered by CUDA_VISIBLE_DEVICES. */
 struct gpu_list gpus_for_cuda(void);
 /* -1 when it is not in the list. */

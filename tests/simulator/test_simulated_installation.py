@@ -47,9 +47,22 @@ def test_preloading_opens_nothing(node):
     assert "/ledger" not in maps
 
 
-def test_visible_devices_narrow_and_reorder(node):
+def test_on_a_host_only_cuda_visible_devices_hides_a_gpu_and_only_from_cuda(node):
     node.install("4x16Gi")
     program = node.program(
+        NVIDIA_VISIBLE_DEVICES=uuid(0), CUDA_VISIBLE_DEVICES=f"3,{uuid(1)}"
+    ).open_context()
+    assert program.cuDeviceGetCount(...) == 2
+    assert [program.mib_by_pid(gpu) for gpu in range(4)] == [{}, {}, {}, {program.pid: 102}]
+
+
+def test_where_the_driver_is_mounted_nvidia_visible_devices_hides_from_both(node):
+    if os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("needs root and mount namespaces")
+    node.install("4x16Gi")
+    script = 'mount --bind "$0" "$0" && exec "$@"'
+    program = node.program(
+        prefix=["unshare", "--mount", "sh", "-c", script, node.directory],
         NVIDIA_VISIBLE_DEVICES=f"vendor.com/gpu={uuid(1)},{uuid(3)}",
         CUDA_VISIBLE_DEVICES=f"1,{uuid(1)},{uuid(0)}",
     ).open_context()

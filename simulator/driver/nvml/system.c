@@ -37,7 +37,7 @@ NVML_API nvmlInit_v2(void) {
     wait_while_hung();
     REQUIRE(!ledger->faults.driver_not_loaded, DRIVER_NOT_LOADED);
     lock_threads(&initialising);
-    if (!users) visible = gpus_in_container();
+    if (!users) visible = gpus_present();
     users++;
     unlock_threads(&initialising);
     return NVML_SUCCESS;
