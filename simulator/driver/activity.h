@@ -1,4 +1,4 @@
-/* Utilisation. A kernel launch keeps the GPU busy for the rest of a 20 ms tick. */
+/* Utilisation. A kernel keeps the GPU busy for the whole of each 20 ms tick in which it runs. */
 #pragma once
 
 #include "ledger.h"

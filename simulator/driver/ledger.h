@@ -12,7 +12,7 @@
 
 #include "support.h"
 
-#define LEDGER_LAYOUT 1
+#define LEDGER_LAYOUT 2
 #define MAX_GPUS 16
 #define MAX_PROCESSES 1024
 #define MAX_CGROUPS 1024
@@ -40,6 +40,7 @@ struct process {
     shared state;
     shared mps_server; /* The serial of the server that it is a client of. */
     shared managed;
+    shared queued; /* Kernels, copies and the like that have not ended. */
     struct holding {
         shared used;
         shared uncharged; /* The part of `used` from before a misc limit covered it. */

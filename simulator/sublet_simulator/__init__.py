@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+# The one kernel that has an effect here. It has the same effect on a real GPU.
+ADD_SLOWLY = Path(__file__).with_name("add_slowly.ptx")
+
 
 def uuid(index: int) -> str:
     """The UUID of a simulated GPU. They differ from the first digit, as short forms are common."""

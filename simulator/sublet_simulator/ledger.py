@@ -5,7 +5,7 @@ import enum
 import mmap
 from pathlib import Path
 
-LAYOUT = 1
+LAYOUT = 2
 MAX_GPUS = 16
 MAX_PROCESSES = 1024
 MAX_CGROUPS = 1024
@@ -42,7 +42,8 @@ class Holding(ctypes.Structure):
 
 class Process(ctypes.Structure):
     _fields_ = (
-        *_numbers("serial", "pid", "pid_namespace", "gone_at", "state", "mps_server", "managed"),
+        *_numbers("serial", "pid", "pid_namespace", "gone_at", "state", "mps_server"),
+        *_numbers("managed", "queued"),
         ("gpus", Holding * MAX_GPUS),
         ("cgroup", ctypes.c_char * PATH_SIZE),
     )

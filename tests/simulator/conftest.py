@@ -65,6 +65,20 @@ class Program:
     def allocate(self, mib):
         return self.cuMemAlloc_v2(..., mib << 20)
 
+    def mapped(self, size, place):
+        """The address and the handle of new memory that GPU 0 may read and write."""
+        address = self.cuMemAddressReserve(..., size, 0, 0, 0)
+        handle = self.cuMemCreate(..., size, place, 0)
+        self.cuMemMap(address, size, 0, handle, 0)
+        self.cuMemSetAccess(address, size, [1, 3], 1)
+        return address, handle
+
+    def read(self, address, size):
+        result, found = self.copy_out(address, size)
+        if result:
+            raise DriverError(result)
+        return bytes.fromhex(found)
+
     def launch(self):
         self.cuLaunchKernel(1, 1, 1, 1, 1, 1, 1, 0, None, None, None)
 

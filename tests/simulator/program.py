@@ -2,12 +2,15 @@
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
 import sys
 import threading
 
 import pynvml
+
+from sublet_simulator import ADD_SLOWLY
 
 cuda = ctypes.CDLL(f"{sys.argv[1]}/libcuda.so.1")
 ctypes.CDLL(f"{sys.argv[1]}/libnvidia-ml.so.1")
@@ -25,6 +28,54 @@ def call(name, *arguments):
         else:
             converted.append(ctypes.c_uint64(argument) if isinstance(argument, int) else argument)
     return getattr(cuda, name)(*converted), *(array[0] for array in outputs)
+
+
+def call_in_thread(seconds, context, name, *arguments):
+    """None if the call has not returned within that time."""
+    answers = []
+
+    def run():
+        call("cuCtxSetCurrent", context)
+        answers.append(call(name, *arguments))
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return answers[0] if answers else None
+
+
+@functools.cache
+def kernel():
+    module = call("cuModuleLoadData", ..., ADD_SLOWLY.read_bytes())[1]
+    return call("cuModuleGetFunction", ..., module, b"add_slowly")[1]
+
+
+def add_slowly(address, size, amount, milliseconds, stream=None):
+    values = [ctypes.c_uint64(value) for value in (address, size, amount, milliseconds)]
+    arguments = list(map(ctypes.addressof, values))
+    assert call("cuLaunchKernel", kernel(), 1, 1, 1, 1, 1, 1, 0, stream, arguments, None) == (0,)
+
+
+def copy_out(address, size):
+    found = ctypes.create_string_buffer(size)
+    return *call("cuMemcpyDtoH_v2", found, address, size), found.raw.hex()
+
+
+def peek(address, size):
+    """As the CPU, with no call to the driver."""
+    return list(ctypes.string_at(address, size))
+
+
+def write_and_scribble(address, data, stream):
+    source = ctypes.create_string_buffer(data)
+    assert call("cuMemcpyHtoDAsync_v2", address, source, len(data), stream) == (0,)
+    ctypes.memset(source, 0xFF, len(data))
+
+
+def milliseconds_between(first, second):
+    elapsed = ctypes.c_float()
+    assert call("cuEventElapsedTime", ctypes.byref(elapsed), first, second) == (0,)
+    return elapsed.value
 
 
 def address_of(name):

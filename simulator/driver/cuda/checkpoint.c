@@ -43,16 +43,33 @@ static CUresult advance(struct process *target, enum checkpoint_step step) {
     return CUDA_SUCCESS;
 }
 
+static CUresult find_and_advance(int pid, enum checkpoint_step step, struct process **target) {
+    BEGIN_CALL();
+    ledger_lock(MEMORY_LOCK);
+    CUresult result = find_target(pid, target);
+    if (!result) result = advance(*target, step);
+    ledger_unlock(MEMORY_LOCK);
+    return result;
+}
+
+/* A lock that runs out of time leaves the process running. */
+static CUresult wait_for_work(struct process *target, int pid, uint64_t timeout_us) {
+    for (uint64_t start = now_us(); target->queued; sleep_us(1000)) {
+        REQUIRE(live_pid(target) == pid, INVALID_VALUE);
+        if (timeout_us && excess(now_us(), start) >= timeout_us) {
+            target->state = RUNNING;
+            return CUDA_ERROR_NOT_READY;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
 static CUresult take_step(int pid, enum checkpoint_step step, uint64_t timeout_us) {
     REQUIRE(is_initialised(), NOT_INITIALIZED);
     TRY(injected_fault(step, timeout_us));
-    BEGIN_CALL();
     struct process *target;
-    ledger_lock(MEMORY_LOCK);
-    CUresult result = find_target(pid, &target);
-    if (!result) result = advance(target, step);
-    ledger_unlock(MEMORY_LOCK);
-    return result;
+    TRY(find_and_advance(pid, step, &target));
+    return step == LOCK ? wait_for_work(target, pid, timeout_us) : CUDA_SUCCESS;
 }
 
 DRIVER_API(cuCheckpointProcessLock, , 12080, int pid, const unsigned *timeout_ms) {

@@ -1,7 +1,7 @@
 /* Contexts, and each thread's stack of them. */
 #include <stdlib.h>
 
-#include "driver.h"
+#include "streams.h"
 
 #define DEFAULT_STACK_SIZE 1024
 #define MAX_STACK_SIZE (512 * 1024)
@@ -28,16 +28,26 @@ static void pop(void) {
     free(frame);
 }
 
-CUresult current_context(struct context **context) {
-    REQUIRE(top, INVALID_CONTEXT);
-    REQUIRE(IS_A(CONTEXT, top->context) && top->context->own_bytes, CONTEXT_IS_DESTROYED);
-    *context = top->context;
-    return CUDA_SUCCESS;
+static bool is_active(const struct context *context) {
+    return IS_A(CONTEXT, context) && context->own_bytes;
 }
 
+CUresult context_status(const struct context *context) {
+    return is_active(context) ? context->fault : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult current_context(struct context **context) {
+    REQUIRE(top, INVALID_CONTEXT);
+    *context = top->context;
+    return context_status(*context);
+}
+
+/* Also one whose work has faulted. */
 static CUresult given_or_current(struct context **context) {
-    if (!*context) return current_context(context);
-    return IS_A(CONTEXT, *context) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+    if (*context) return IS_A(CONTEXT, *context) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+    REQUIRE(top, INVALID_CONTEXT);
+    *context = top->context;
+    return is_active(*context) ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 /* Measured: 518 MiB on a card with 132 SMs. Every resident thread has a stack. */
@@ -62,9 +72,16 @@ static CUresult activate(struct context *context) {
     return result;
 }
 
+/* Other calls run meanwhile, so this comes before any check of the context. */
+static void drain(struct context *context) {
+    while (!is_clear(after_all_of(context))) wait_until_clear(after_all_of(context));
+}
+
+/* Once it is drained. */
 static void deactivate(struct context *context) {
     if (!context->own_bytes) return;
-    finish_work();
+    synchronize(after_all_of(context));
+    context->fault = CUDA_SUCCESS;
     release_all_of(context);
     refund(context->device, context->own_bytes);
     context->own_bytes = 0;
@@ -97,6 +114,7 @@ DRIVER_API(cuDevicePrimaryCtxRelease, _v2, 11000, CUdevice device) {
     BEGIN_CALL();
     REQUIRE(is_device(device), INVALID_DEVICE);
     struct context *context = primary(device);
+    if (context->references == 1) drain(context);
     REQUIRE(context->references, INVALID_CONTEXT);
     if (!--context->references) deactivate(context);
     return CUDA_SUCCESS;
@@ -109,6 +127,7 @@ DRIVER_API(cuDevicePrimaryCtxRelease, , 7000, CUdevice device) {
 DRIVER_API(cuDevicePrimaryCtxReset, _v2, 11000, CUdevice device) {
     BEGIN_CALL();
     REQUIRE(is_device(device), INVALID_DEVICE);
+    drain(primary(device));
     deactivate(primary(device));
     return CUDA_SUCCESS;
 }
@@ -149,6 +168,7 @@ DRIVER_API(cuCtxCreate, _v4, 12050, struct context **out, UNUSED void *parameter
 
 DRIVER_API(cuCtxDestroy, _v2, 4000, struct context *context) {
     BEGIN_CALL();
+    drain(context);
     REQUIRE(IS_A(CONTEXT, context) && context != primaries[context->device], INVALID_CONTEXT);
     if (top && top->context == context) pop();
     deactivate(context);
@@ -199,7 +219,7 @@ DRIVER_API(cuCtxGetDevice, , 2000, CUdevice *device) { return cuCtxGetDevice_v2(
 DRIVER_API(cuCtxSynchronize, _v2, 13000, struct context *context) {
     BEGIN_CALL();
     TRY(given_or_current(&context));
-    return finish_work();
+    return synchronize(after_all_of(context));
 }
 
 DRIVER_API(cuCtxSynchronize, , 2000, void) { return cuCtxSynchronize_v2(NULL); }

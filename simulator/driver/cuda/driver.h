@@ -15,7 +15,10 @@
     X(ERROR_ILLEGAL_STATE, 401, "not possible in this state")                            \
     X(ERROR_NOT_FOUND, 500, "no such symbol")                                            \
     X(ERROR_NOT_READY, 600, "not ready")                                                 \
+    X(ERROR_ILLEGAL_ADDRESS, 700, "work touched memory that it may not")                 \
     X(ERROR_CONTEXT_IS_DESTROYED, 709, "the context was destroyed")                      \
+    X(ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712, "the memory is pinned already")         \
+    X(ERROR_HOST_MEMORY_NOT_REGISTERED, 713, "the memory is not pinned")                 \
     X(ERROR_LAUNCH_FAILED, 719, "the GPU faulted")                                       \
     X(ERROR_NOT_SUPPORTED, 801, "not supported")                                         \
     X(ERROR_MPS_CONNECTION_FAILED, 805, "cannot connect to the MPS server")              \
@@ -24,6 +27,9 @@
     X(ERROR_MPS_MAX_CLIENTS_REACHED, 808, "the MPS server has too many clients")         \
     X(ERROR_MPS_CLIENT_TERMINATED, 810, "MPS terminated this client")                    \
     X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "not permitted while a stream is captured") \
+    X(ERROR_STREAM_CAPTURE_UNMATCHED, 903, "another stream began this capture")          \
+    X(ERROR_STREAM_CAPTURE_ISOLATION, 905, "a capture cannot depend on other work")      \
+    X(ERROR_CAPTURED_EVENT, 907, "the event was recorded in a capture")                  \
     X(ERROR_UNKNOWN, 999, "unknown error")                                               \
     X(SUCCESS, 0, "no error")
 
@@ -31,6 +37,7 @@
 typedef enum { CUDA_RESULTS(AS_CONSTANT) } CUresult;
 typedef int CUdevice;
 typedef uint64_t CUdeviceptr;
+typedef struct stream *CUstream;
 
 enum { LOCATION_NONE, LOCATION_DEVICE, LOCATION_HOST, LOCATION_NUMA, LOCATION_CURRENT_NUMA };
 enum { LOCATION_DOMAIN = 6, DOMAINS_PER_DEVICE = 2 };
@@ -97,6 +104,10 @@ extern struct gpu_list devices;
 bool is_initialised(void);
 CUresult begin_call(void);
 void end_call(const CUresult *begun);
+/* Sleeps in mid-call, and lets other calls in meanwhile. */
+void pause_call(uint64_t duration_us);
+void lock_calls(void);
+void unlock_calls(void);
 static inline bool is_device(CUdevice device) { return device >= 0 && device < devices.count; }
 
 /* account.c. Memory on the host is free of charge. */
@@ -111,8 +122,8 @@ CUresult device_at(struct location location, CUdevice *device);
 /* objects.c. Everything that the program holds a handle or a device address for. */
 
 enum kind {
-    CONTEXT, STREAM, ALLOCATION, ARRAY, MIPMAP, POOL, PHYSICAL, RESERVATION, MAPPING, GRAPH, NODE,
-    EXECUTABLE,
+    CONTEXT, STREAM, ALLOCATION, ARRAY, MIPMAP, POOL, PHYSICAL, RESERVATION, GRAPH, NODE,
+    EXECUTABLE, CAPTURE, EVENT, MODULE,
 };
 
 struct object {
@@ -131,6 +142,7 @@ void *search_objects(enum kind kind, bool (*visit)(void *object, void *argument)
 
 CUdeviceptr new_address(uint64_t size, uint64_t alignment);
 void recycle_address(CUdeviceptr address, uint64_t size);
+bool is_device_address(CUdeviceptr address);
 
 /* device.c */
 
@@ -146,8 +158,11 @@ struct context {
     uint64_t stack_size;
     uint64_t small_bytes; /* Allocations that share pages. */
     int references;
+    CUresult fault; /* What its calls give from then on. */
 };
 
+/* An error if it is gone, or if its work has faulted. */
+CUresult context_status(const struct context *context);
 CUresult current_context(struct context **context);
 
 /* memory.c */
@@ -162,6 +177,8 @@ struct allocation {
 
 CUresult allocate(enum kind kind, uint64_t size, bool is_managed, uint64_t *key);
 void release(struct allocation *allocation);
+/* Leaves the memory mapped, for a FREE that is queued behind the work that uses it. */
+void release_from_account(struct allocation *allocation);
 void release_all_of(struct context *context);
 
 /* pools.c */
@@ -184,22 +201,13 @@ void take_from_pool(struct pool *pool, CUdeviceptr address, uint64_t size);
 void return_to_pool(struct pool *pool, uint64_t size);
 void trim_pools_to_threshold(void);
 
-/* streams.c */
+/* capture.c */
 
-typedef struct stream *CUstream;
-#define STREAM_PER_THREAD ((CUstream)2)
-/* The `_ptsz` entry points differ only in what the null stream means. */
-static inline CUstream per_thread(CUstream stream) { return stream ? stream : STREAM_PER_THREAD; }
-
-struct stream_state {
-    struct context *context;
-    struct graph *capture;
-};
-
-CUresult look_up_stream(CUstream stream, struct stream_state *state);
 bool capture_forbids_allocation(void);
-void launch_work(CUdevice device);
-CUresult finish_work(void);
+
+/* events.c */
+
+void stamp_event(uint64_t handle, uint32_t record, uint64_t time);
 
 /* graphs.c */
 

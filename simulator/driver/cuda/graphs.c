@@ -1,7 +1,7 @@
-/* Graphs of memory nodes, which run in the order in which they were added. */
-#include "driver.h"
+/* Graphs, whose nodes run one at a time in the order in which they were added. */
+#include "streams.h"
 
-enum node_type { CHILD_NODE = 4, ALLOC_NODE = 10, FREE_NODE = 11 };
+enum node_type { KERNEL_NODE, COPY_NODE, SET_NODE, CHILD_NODE = 4, ALLOC_NODE = 10, FREE_NODE };
 enum { CHILD_IS_CLONED, CHILD_IS_MOVED };
 enum { AUTO_FREE_ON_LAUNCH = 1, UPLOAD_AT_ONCE = 2 };
 enum { USED_NOW, USED_HIGH, RESERVED_NOW, RESERVED_HIGH };
@@ -35,9 +35,12 @@ struct instantiate_parameters {
 
 struct step {
     enum node_type type;
+    /* Of a node that allocates or frees. */
     CUdevice device;
     CUdeviceptr address;
     uint64_t size;
+    /* Of any other. */
+    struct operation operation;
 };
 
 struct node {
@@ -82,11 +85,18 @@ static struct node *add_node(struct graph *graph, struct step step) {
 struct node *add_alloc_node(struct graph *graph, CUdevice device, uint64_t size, CUdeviceptr *out) {
     /* No card is larger than this, so a larger node never runs and needs no more addresses. */
     *out = new_address(smaller(size, ledger->total), GRAIN);
-    return add_node(graph, (struct step){ALLOC_NODE, device, *out, size});
+    return add_node(graph, (struct step){ALLOC_NODE, device, *out, size, {0}});
 }
 
 struct node *add_free_node(struct graph *graph, CUdeviceptr address) {
     return add_node(graph, (struct step){.type = FREE_NODE, .address = address});
+}
+
+void add_operation_node(struct graph *graph, struct operation operation) {
+    struct step step = {.type = operation.kind == COPY ? COPY_NODE : SET_NODE};
+    if (is_kernel(&operation)) step.type = KERNEL_NODE;
+    step.operation = operation;
+    add_node(graph, step);
 }
 
 static bool has_memory_nodes(const struct graph *graph) {
@@ -156,21 +166,29 @@ static CUresult upload(const struct executable *executable) {
     return CUDA_SUCCESS;
 }
 
-static CUresult launch(const struct executable *executable) {
+static void free_in_order(struct position position, struct allocation *allocation) {
+    struct operation operation = {.kind = FREE, .to = allocation->object.key};
+    release_from_account(allocation);
+    enqueue(position, operation);
+}
+
+static CUresult launch(const struct executable *executable, struct position position) {
     const struct step *end = executable->steps + executable->count;
     for (const struct step *step = executable->steps; step < end; step++) {
         struct allocation *left_over = find_object(ALLOCATION, step->address);
         if (step->type != ALLOC_NODE || !left_over) continue;
         REQUIRE(executable->flags & AUTO_FREE_ON_LAUNCH, INVALID_VALUE);
-        release(left_over);
+        free_in_order(position, left_over);
     }
     TRY(upload(executable));
     for (const struct step *step = executable->steps; step < end; step++) {
         struct allocation *live = find_object(ALLOCATION, step->address);
         if (step->type == ALLOC_NODE)
             take_from_pool(graph_pool(step->device), step->address, round_up(step->size, GRAIN));
+        else if (step->type != FREE_NODE)
+            enqueue(position, step->operation);
         else if (live)
-            release(live);
+            free_in_order(position, live);
     }
     return CUDA_SUCCESS;
 }
@@ -344,8 +362,9 @@ DRIVER_API(cuGraphLaunch, , 10000, struct executable *executable, CUstream strea
     struct stream_state state;
     TRY(look_up_stream(stream, &state));
     REQUIRE(!state.capture, STREAM_CAPTURE_UNSUPPORTED);
-    TRY(launch(executable));
-    launch_work(state.context->device);
+    TRY(launch(executable, state.position));
+    count_as_work(state.position.context->device);
+    wait_for_room();
     return CUDA_SUCCESS;
 }
 

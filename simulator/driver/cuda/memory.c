@@ -1,5 +1,6 @@
-/* Plain, pitched and managed memory. It is counted and never backed. */
-#include "driver.h"
+/* Plain, pitched and managed memory. */
+#include "mappings.h"
+#include "queue.h"
 
 #define MAX_MANAGED (UINT64_C(1) << 44)
 
@@ -22,15 +23,16 @@ static void refund_context(struct context *context, uint64_t size) {
     refund(context->device, size);
 }
 
-CUresult allocate(enum kind kind, uint64_t size, bool is_managed, uint64_t *key) {
+CUresult allocate(enum kind kind, uint64_t wanted, bool is_managed, uint64_t *key) {
     struct context *context;
     TRY(current_context(&context));
     REQUIRE(!capture_forbids_allocation(), STREAM_CAPTURE_UNSUPPORTED);
-    uint64_t step = is_small(size) ? GRAIN : PAGE;
-    size = round_up(size, step);
+    uint64_t step = is_small(wanted) ? GRAIN : PAGE, size = round_up(wanted, step);
     if (is_managed) self->managed += size;
     else TRY(charge_context(context, size));
     CUdeviceptr address = kind == ALLOCATION ? new_address(size, step) : 0;
+    if (address)
+        hold_memory(address, wanted, is_managed ? HOST : context->device)->recycled_size = size;
     struct allocation *allocation = new_object(kind, address, sizeof *allocation);
     allocation->size = size;
     allocation->context = context;
@@ -39,14 +41,16 @@ CUresult allocate(enum kind kind, uint64_t size, bool is_managed, uint64_t *key)
     return CUDA_SUCCESS;
 }
 
-void release(struct allocation *allocation) {
+void release_from_account(struct allocation *allocation) {
     if (allocation->pool) return_to_pool(allocation->pool, allocation->size);
     else if (allocation->is_managed) self->managed -= allocation->size;
     else refund_context(allocation->context, allocation->size);
-    /* An address from a pool may belong to a graph, which uses it again at every launch. */
-    if (allocation->object.kind == ALLOCATION && !allocation->pool)
-        recycle_address(allocation->object.key, allocation->size);
     delete_object(allocation);
+}
+
+void release(struct allocation *allocation) {
+    if (allocation->object.kind == ALLOCATION) let_go_of_memory(allocation->object.key);
+    release_from_account(allocation);
 }
 
 static bool release_if_of(void *object, void *context) {
@@ -90,18 +94,14 @@ DRIVER_API(cuMemFree, _v2, 3020, CUdeviceptr address) {
     BEGIN_CALL();
     if (!address) return CUDA_SUCCESS;
     struct allocation *allocation = find_object(ALLOCATION, address);
+    /* As on a GPU, freeing memory from a pool waits for nothing. */
+    if (allocation && allocation->context) {
+        struct context *context = allocation->context;
+        wait_until_clear(after_all_of(context));
+        TRY(context_status(context));
+        allocation = find_object(ALLOCATION, address);
+    }
     REQUIRE(allocation, INVALID_VALUE);
     release(allocation);
     return CUDA_SUCCESS;
-}
-
-DRIVER_API(cuMemsetD8, _v2, 3020, UNUSED CUdeviceptr address, UNUSED unsigned char value,
-           UNUSED size_t size) {
-    BEGIN_CALL();
-    struct context *context;
-    return current_context(&context);
-}
-
-DRIVER_API(cuMemsetD8, _v2_ptds, 7000, CUdeviceptr address, unsigned char value, size_t size) {
-    return cuMemsetD8_v2(address, value, size);
 }

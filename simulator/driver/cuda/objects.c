@@ -40,8 +40,10 @@ void *search_objects(enum kind kind, bool (*visit)(void *, void *), void *argume
     return NULL;
 }
 
+#define FIRST_ADDRESS UINT64_C(0x100000000000)
+
 /* The real driver hands a freed address out again at once, which callers must survive. */
-static CUdeviceptr unused_from = UINT64_C(0x100000000000), last_freed;
+static CUdeviceptr unused_from = FIRST_ADDRESS, last_freed;
 static uint64_t last_freed_size;
 
 CUdeviceptr new_address(uint64_t size, uint64_t alignment) {
@@ -57,4 +59,8 @@ CUdeviceptr new_address(uint64_t size, uint64_t alignment) {
 void recycle_address(CUdeviceptr address, uint64_t size) {
     last_freed = address;
     last_freed_size = size;
+}
+
+bool is_device_address(CUdeviceptr address) {
+    return address >= FIRST_ADDRESS && address < unused_from;
 }

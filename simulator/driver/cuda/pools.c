@@ -1,5 +1,6 @@
-/* Stream-ordered memory. A pool never fragments, and a free takes effect at once. */
-#include "driver.h"
+/* Stream-ordered memory. A pool never fragments, and counts a free as soon as it is queued. */
+#include "mappings.h"
+#include "streams.h"
 
 #define POOL_STEP (32 * MIB)
 enum { RELEASE_THRESHOLD = 4, RESERVED_NOW, RESERVED_HIGH, USED_NOW, USED_HIGH };
@@ -32,6 +33,7 @@ void take_from_pool(struct pool *pool, CUdeviceptr address, uint64_t size) {
     struct allocation *allocation = new_object(ALLOCATION, address, sizeof *allocation);
     allocation->size = size;
     allocation->pool = pool;
+    hold_memory(address, size, pool->device);
     pool->used += size;
     pool->most_used = larger(pool->most_used, pool->used);
 }
@@ -101,7 +103,7 @@ static CUresult allocate_async(CUdeviceptr *address, uint64_t size, struct pool 
     REQUIRE(address, INVALID_VALUE);
     struct stream_state state;
     TRY(look_up_stream(stream, &state));
-    if (!pool) TRY(current_pool(&pool, on_device(state.context->device), PINNED));
+    if (!pool) TRY(current_pool(&pool, on_device(state.position.context->device), PINNED));
     size = round_up(size, GRAIN);
     if (!size) {
         *address = 0;
@@ -148,7 +150,8 @@ DRIVER_API(cuMemFreeAsync, , 11020, CUdeviceptr address, CUstream stream) {
     }
     struct allocation *allocation = find_object(ALLOCATION, address);
     REQUIRE(allocation, INVALID_VALUE);
-    release(allocation);
+    release_from_account(allocation);
+    submit(&state, (struct operation){.kind = FREE, .to = address});
     return CUDA_SUCCESS;
 }
 

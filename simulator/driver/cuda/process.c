@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "../cgroups.h"
-#include "driver.h"
+#include "queue.h"
 
 struct process *self;
 struct gpu_list devices;
@@ -13,7 +13,7 @@ DRIVER_API(cuInit, , 2000, unsigned flags) {
     REQUIRE(flags == 0, INVALID_VALUE);
     REQUIRE(!initialised_by || initialised_by == getpid(), NOT_INITIALIZED);
     REQUIRE(ledger_open(), NO_DEVICE);
-    lock_threads(&calls);
+    lock_calls();
     __attribute__((cleanup(end_call))) CUresult begun = CUDA_SUCCESS;
     if (initialised_by) return CUDA_SUCCESS;
     devices = gpus_for_cuda();
@@ -29,15 +29,35 @@ DRIVER_API(cuInit, , 2000, unsigned flags) {
 
 bool is_initialised(void) { return initialised_by == getpid(); }
 
+void lock_calls(void) { lock_threads(&calls); }
+void unlock_calls(void) { unlock_threads(&calls); }
+
+static void enter(void) {
+    while (self->state != RUNNING) sleep_us(1000);
+    lock_calls();
+    catch_up();
+}
+
+static void leave(void) {
+    catch_up();
+    keep_up_in_background();
+    unlock_calls();
+}
+
 CUresult begin_call(void) {
     REQUIRE(is_initialised(), NOT_INITIALIZED);
-    while (self->state != RUNNING) sleep_us(1000);
-    lock_threads(&calls);
+    enter();
     CUresult result = mps_status();
-    if (result) unlock_threads(&calls);
+    if (result) leave();
     return result;
 }
 
 void end_call(const CUresult *begun) {
-    if (!*begun) unlock_threads(&calls);
+    if (!*begun) leave();
+}
+
+void pause_call(uint64_t duration_us) {
+    leave();
+    sleep_us(duration_us);
+    enter();
 }

@@ -1,5 +1,5 @@
 /* Virtual memory management. Physical memory lives while it has a handle or a mapping. */
-#include "driver.h"
+#include "mappings.h"
 
 #define MAX_RESERVATION (UINT64_C(1) << 46)
 
@@ -8,13 +8,17 @@ struct physical {
     CUdevice device;
     uint64_t size;
     int handles, mappings;
+    struct contents contents;
 };
 
-/* A reservation or a mapping. */
-struct range {
+struct reservation {
     struct object object;
     uint64_t size;
-    struct physical *physical;
+};
+
+struct access {
+    struct location location;
+    enum right right;
 };
 
 static bool is_whole_pages(uint64_t size) { return size && size % PAGE == 0; }
@@ -26,12 +30,8 @@ static bool is_handle(struct physical *physical) {
 static void free_if_unused(struct physical *physical) {
     if (physical->handles || physical->mappings) return;
     refund(physical->device, physical->size);
+    drop_contents(&physical->contents);
     delete_object(physical);
-}
-
-static bool contains(void *object, void *address) {
-    struct range *range = object;
-    return *(CUdeviceptr *)address - range->object.key < range->size;
 }
 
 DRIVER_API(cuMemGetAllocationGranularity, , 10020, size_t *granularity,
@@ -48,14 +48,14 @@ DRIVER_API(cuMemAddressReserve, , 10020, CUdeviceptr *address, size_t size, size
     REQUIRE(address && is_whole_pages(size) && !flags, INVALID_VALUE);
     REQUIRE(larger(size, alignment) <= MAX_RESERVATION, OUT_OF_MEMORY);
     *address = new_address(size, larger(alignment, PAGE));
-    struct range *reservation = new_object(RESERVATION, *address, sizeof *reservation);
+    struct reservation *reservation = new_object(RESERVATION, *address, sizeof *reservation);
     reservation->size = size;
     return CUDA_SUCCESS;
 }
 
 DRIVER_API(cuMemAddressFree, , 10020, CUdeviceptr address, size_t size) {
     BEGIN_CALL();
-    struct range *reservation = find_object(RESERVATION, address);
+    struct reservation *reservation = find_object(RESERVATION, address);
     REQUIRE(reservation && reservation->size == size, INVALID_VALUE);
     delete_object(reservation);
     return CUDA_SUCCESS;
@@ -72,6 +72,7 @@ DRIVER_API(cuMemCreate, , 10020, struct physical **handle, size_t size,
     physical->device = device;
     physical->size = size;
     physical->handles = 1;
+    physical->contents = fresh_contents(size);
     return CUDA_SUCCESS;
 }
 
@@ -88,46 +89,58 @@ DRIVER_API(cuMemMap, , 10020, CUdeviceptr address, size_t size, size_t offset,
     BEGIN_CALL();
     REQUIRE(is_handle(physical) && !offset && !flags, INVALID_VALUE);
     REQUIRE(is_whole_pages(address) && is_whole_pages(size), INVALID_VALUE);
-    REQUIRE(size <= physical->size && !find_object(MAPPING, address), INVALID_VALUE);
-    struct range *mapping = new_object(MAPPING, address, sizeof *mapping);
-    mapping->size = size;
+    REQUIRE(size <= physical->size, INVALID_VALUE);
+    struct mapping *mapping = new_mapping(address, size, BY_MEM_MAP, physical->device);
+    REQUIRE(mapping, INVALID_VALUE);
     mapping->physical = physical;
+    mapping->contents = &physical->contents;
     physical->mappings++;
     return CUDA_SUCCESS;
 }
 
 static bool is_whole_mappings(CUdeviceptr address, uint64_t size) {
     uint64_t covered = 0;
-    for (struct range *mapping; covered < size; covered += mapping->size)
-        if (!(mapping = find_object(MAPPING, address + covered))) return false;
+    for (struct mapping *mapping; covered < size; covered += mapping->size) {
+        mapping = mapping_at(address + covered);
+        if (!mapping || !mapping->physical || mapping->start != address + covered) return false;
+    }
     return size && covered == size;
 }
 
+/* It waits for nothing, so work that still uses the range faults. */
 DRIVER_API(cuMemUnmap, , 10020, CUdeviceptr address, size_t size) {
     BEGIN_CALL();
     REQUIRE(is_whole_mappings(address, size), INVALID_VALUE);
     for (CUdeviceptr end = address + size; address < end;) {
-        struct range *mapping = find_object(MAPPING, address);
+        struct mapping *mapping = mapping_at(address);
         address += mapping->size;
         mapping->physical->mappings--;
         free_if_unused(mapping->physical);
-        delete_object(mapping);
+        delete_mapping(mapping);
     }
     return CUDA_SUCCESS;
 }
 
-DRIVER_API(cuMemSetAccess, , 10020, CUdeviceptr address, size_t size, const void *access,
+DRIVER_API(cuMemSetAccess, , 10020, CUdeviceptr address, size_t size, const struct access *accesses,
            size_t count) {
     BEGIN_CALL();
-    REQUIRE(access && count && is_whole_mappings(address, size), INVALID_VALUE);
+    REQUIRE(accesses && count && is_whole_mappings(address, size), INVALID_VALUE);
+    for (const struct access *access = accesses; access < accesses + count; access++) {
+        enum right right = access->right;
+        REQUIRE(right == NO_ACCESS || right == READ || right == READ_WRITE, INVALID_VALUE);
+        CUdevice device;
+        TRY(device_at(access->location, &device));
+        if (device == HOST) continue;
+        for (CUdeviceptr at = address; at < address + size; at += mapping_at(at)->size)
+            set_right(mapping_at(at), device, right);
+    }
     return CUDA_SUCCESS;
 }
 
 DRIVER_API(cuMemRetainAllocationHandle, , 11000, struct physical **handle, CUdeviceptr address) {
     BEGIN_CALL();
-    struct range *mapping = find_object(MAPPING, address);
-    if (!mapping) mapping = search_objects(MAPPING, contains, &address);
-    REQUIRE(handle && mapping, INVALID_VALUE);
+    struct mapping *mapping = mapping_at(address);
+    REQUIRE(handle && mapping && mapping->physical, INVALID_VALUE);
     *handle = mapping->physical;
     mapping->physical->handles++;
     return CUDA_SUCCESS;

@@ -1,0 +1,93 @@
+#include "mappings.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+static void *tree;
+uint64_t mapping_losses;
+
+/* Ranges that overlap count as equal. */
+static int compare(const void *left, const void *right) {
+    const struct mapping *a = left, *b = right;
+    if (a->start < b->start) return b->start - a->start < a->size ? 0 : -1;
+    return a->start - b->start < b->size ? 0 : 1;
+}
+
+static struct mapping *overlapping(CUdeviceptr start, uint64_t size) {
+    struct mapping **found = tfind(&(struct mapping){.start = start, .size = size}, &tree, compare);
+    return found ? *found : NULL;
+}
+
+struct mapping *mapping_at(CUdeviceptr address) { return overlapping(address, 1); }
+
+struct mapping *new_mapping(CUdeviceptr start, uint64_t size, enum mapper mapper, CUdevice owner) {
+    if (overlapping(start, size)) return NULL;
+    struct mapping *mapping = malloc(sizeof *mapping);
+    if (!mapping) abort();
+    *mapping = (struct mapping){.start = start, .size = size, .mapper = mapper, .owner = owner};
+    mapping->contents = &mapping->own_contents;
+    if (!tsearch(mapping, &tree, compare)) abort();
+    return mapping;
+}
+
+void delete_mapping(struct mapping *mapping) {
+    tdelete(mapping, &tree, compare);
+    drop_contents(&mapping->own_contents);
+    free(mapping);
+    mapping_losses++;
+}
+
+void set_right(struct mapping *mapping, CUdevice device, enum right right) {
+    if (right < mapping->rights[device]) mapping_losses++;
+    mapping->rights[device] = right;
+}
+
+void grant_usual_rights(struct mapping *mapping) {
+    for (CUdevice device = 0; device < devices.count; device++)
+        if (mapping->owner == HOST || mapping->owner == device)
+            set_right(mapping, device, READ_WRITE);
+}
+
+struct mapping *hold_memory(CUdeviceptr start, uint64_t size, CUdevice owner) {
+    struct mapping *mapping = overlapping(start, size);
+    if (!mapping) {
+        mapping = new_mapping(start, size, BY_ALLOCATOR, owner);
+        mapping->own_contents = fresh_contents(size);
+        grant_usual_rights(mapping);
+    }
+    mapping->holds++;
+    return mapping;
+}
+
+void let_go_of_memory(CUdeviceptr start) {
+    struct mapping *mapping = mapping_at(start);
+    if (!mapping || mapping->mapper != BY_ALLOCATOR || --mapping->holds) return;
+    if (mapping->recycled_size) recycle_address(start, mapping->recycled_size);
+    delete_mapping(mapping);
+}
+
+static uint64_t left_in(const struct mapping *mapping, CUdeviceptr address) {
+    return mapping->start + mapping->size - address;
+}
+
+bool kernel_can_reach(CUdeviceptr address, uint64_t size, CUdevice device) {
+    for (uint64_t done = 0; done < size;) {
+        const struct mapping *mapping = mapping_at(address + done);
+        if (!mapping || mapping->rights[device] != READ_WRITE) return false;
+        done += left_in(mapping, address + done);
+    }
+    return true;
+}
+
+bool copy_can_reach(CUdeviceptr address, uint64_t size, CUdevice device, enum right right) {
+    for (uint64_t done = 0; done < size;) {
+        const struct mapping *mapping = mapping_at(address + done);
+        if (!mapping) return false;
+        enum right owners = mapping->owner == HOST ? NO_ACCESS : mapping->rights[mapping->owner];
+        if (larger(mapping->rights[device], owners) < right) return false;
+        uint64_t left = left_in(mapping, address + done);
+        if (mapping->mapper != BY_MEM_MAP && (done || left < size)) return false;
+        done += left;
+    }
+    return true;
+}

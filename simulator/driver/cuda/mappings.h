@@ -1,0 +1,39 @@
+/* The page tables: which contents lie behind an address, and which GPU may touch them. */
+#pragma once
+
+#include "contents.h"
+#include "driver.h"
+
+enum right { NO_ACCESS = 0, READ = 1, READ_WRITE = 3 };
+enum mapper { BY_ALLOCATOR, BY_MEM_MAP, BY_HOST_ALLOC, BY_HOST_REGISTER };
+
+struct mapping {
+    CUdeviceptr start;
+    uint64_t size;
+    enum mapper mapper;
+    CUdevice owner;
+    unsigned char rights[MAX_GPUS];
+    struct contents *contents, own_contents;
+    struct physical *physical; /* With BY_MEM_MAP. It owns the contents. */
+    uint64_t recycled_size;    /* How many addresses the allocator may hand out again afterwards. */
+    int holds;                 /* Each queued launch of a graph maps the same address. */
+};
+
+/* Rises whenever an access that was allowed may no longer be. */
+extern uint64_t mapping_losses;
+
+struct mapping *mapping_at(CUdeviceptr address);
+/* With no contents and no rights. NULL if it would overlap another. */
+struct mapping *new_mapping(CUdeviceptr start, uint64_t size, enum mapper mapper, CUdevice owner);
+void delete_mapping(struct mapping *mapping);
+void set_right(struct mapping *mapping, CUdevice device, enum right right);
+/* Memory on the host is open to every GPU, and a GPU's memory to that GPU. */
+void grant_usual_rights(struct mapping *mapping);
+
+/* For the driver's own allocators. The memory is fresh at the first hold, and gone at the last. */
+struct mapping *hold_memory(CUdeviceptr start, uint64_t size, CUdevice owner);
+void let_go_of_memory(CUdeviceptr start);
+
+bool kernel_can_reach(CUdeviceptr address, uint64_t size, CUdevice device);
+/* A copy may also use the owner's right, and spans several mappings only if cuMemMap made them. */
+bool copy_can_reach(CUdeviceptr address, uint64_t size, CUdevice device, enum right right);

@@ -1,0 +1,26 @@
+/* What one piece of queued work does to memory. Its addresses are looked up as it runs. */
+#pragma once
+
+#include "contents.h"
+#include "driver.h"
+
+enum operation_kind { WAIT, EMPTY_KERNEL, ADD_KERNEL, FILL, COPY, FREE, RECORD };
+
+struct operation {
+    enum operation_kind kind;
+    CUdeviceptr to, from; /* With RECORD, `to` is the event. */
+    uint64_t size;
+    uint32_t word; /* What FILL repeats, what ADD_KERNEL adds, or the number of a RECORD. */
+    uint32_t milliseconds;
+    bool to_pageable, from_pageable; /* Host memory that the driver was never told of. */
+    struct blob *staged; /* A pageable source as it was at the call. The queue drops it. */
+};
+
+static inline bool is_kernel(const struct operation *operation) {
+    return operation->kind == EMPTY_KERNEL || operation->kind == ADD_KERNEL;
+}
+
+uint64_t duration_us(const struct operation *operation);
+bool can_perform(const struct operation *operation, CUdevice device);
+/* Only what can be performed. */
+void perform(const struct operation *operation, uint64_t time);
