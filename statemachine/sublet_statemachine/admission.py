@@ -85,8 +85,8 @@ def _check_mode(fraction: Fraction, standing: Standing) -> None:
     if standing.state is State.DRAINING:
         if not standing.drain_causes and standing.last_mode is fraction.mode:
             return
-        why = ", ".join(sorted(standing.drain_causes))
-        why = why or f"its last {standing.last_mode} tenant is still leaving"
+        leaving = "its last tenant is still leaving, and had the other mode"
+        why = ", ".join(sorted(standing.drain_causes)) or leaving
         remedy = "try again when that is over"
         if DrainCause.OPERATOR in standing.drain_causes:
             remedy = f"`sublet undrain {standing.gpu.index}` opens it again"

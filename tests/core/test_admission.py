@@ -124,5 +124,5 @@ def test_only_a_tenant_of_the_same_mode_follows_one_whose_memory_is_still_return
     [(uuid, emptying)] = standing(state=State.DRAINING).items()
     standings = {uuid: replace(emptying, last_mode=Mode.TIME_SLICING)}
     assert admit(fraction(GIB), standings).shares
-    with pytest.raises(RefusedError, match="last time-slicing tenant is still leaving"):
+    with pytest.raises(RefusedError, match="still leaving, and had the other mode"):
         admit(fraction(GIB, mode=Mode.SM_SHARING), standings)

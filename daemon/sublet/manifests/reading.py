@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import IO, Any
 
 import yaml
@@ -14,6 +15,8 @@ from sublet_statemachine.sizes import MIB, quote
 LARGEST_FILE = 32 * MIB
 LARGEST_ALIAS_GROWTH = 4 * MIB
 DEEPEST_NESTING = 100
+# Held at once. A value can be two bytes in the file, and a hundred or more in memory.
+MOST_VALUES = 2_000_000
 
 # kubectl's numbers and booleans. PyYAML's differ: it takes 5e9 for a string and 1:30 for a number.
 _NUMBER_OR_BOOLEAN = re.compile(
@@ -22,8 +25,10 @@ _NUMBER_OR_BOOLEAN = re.compile(
     r"|[yYnN]|[yY]es|YES|[nN]o|NO|[tT]rue|TRUE|[fF]alse|FALSE|[oO]n|ON|[oO]ff|OFF"
 )
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([,\[{])')
 _JSON_SPACE = re.compile(r"[ \t\r\n]*")
 TOO_DEEP = f"nested more than {DEEPEST_NESTING} levels deep"
+TOO_MANY = f"more than {MOST_VALUES:,} values in one piece; split it"
 
 
 class UnreadableError(Exception):
@@ -60,14 +65,27 @@ def _parse_json(text: str) -> list[object]:
     decoder = json.JSONDecoder(
         object_pairs_hook=_make_fields, parse_int=Unquoted, parse_float=Unquoted
     )
-    documents, position = [], 0
+    documents: list[object] = []
+    position = 0
+    if _has_too_many_values(text):
+        raise UnreadableError(TOO_MANY)
     while (space := _JSON_SPACE.match(text, position)) and space.end() < len(text):
         try:
             document, position = decoder.raw_decode(text, space.end())
         except RecursionError:
             raise UnreadableError(TOO_DEEP) from None
         documents.append(document)
+        if len(documents) > MOST_VALUES:
+            raise UnreadableError(TOO_MANY)
     return documents
+
+
+def _has_too_many_values(text: str) -> bool:
+    """Before any is built. A value follows a comma or a bracket, and most files have few."""
+    if sum(map(text.count, ",[{")) <= MOST_VALUES:
+        return False
+    marks = (match for match in _STRING_OR_MARK.finditer(text) if match.lastindex)
+    return any(islice(marks, MOST_VALUES, None))
 
 
 def _parse_yaml(text: str) -> Iterator[object]:
@@ -107,9 +125,11 @@ class _YamlBuilder:
         self._events = events
         self._anchors: dict[str, tuple[object, int]] = {}  # value, and its length written out
         self._growth = 0
+        self._values = 0
 
     def build_document(self) -> object:
         self._anchors.clear()
+        self._values = 0
         return self._build(next(self._events), depth=1)
 
     def _build(self, start: Any, depth: int) -> object:
@@ -123,6 +143,9 @@ class _YamlBuilder:
         else:
             value = items = []
             while not isinstance(end := next(self._events), yaml.CollectionEndEvent):
+                self._values += isinstance(start, yaml.SequenceStartEvent) or len(items) % 2
+                if self._values > MOST_VALUES:
+                    raise _unreadable_at(end.start_mark, TOO_MANY)
                 items.append(self._build(end, depth + 1))
             if isinstance(start, yaml.MappingStartEvent):
                 value = _make_yaml_fields(items, start.start_mark)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sublet.cli.check import check
+from sublet.manifests import reading
 from sublet.manifests.reading import LARGEST_FILE
 
 REQUEST = "nvidia.com/container.app.gpu-memory.request"
@@ -227,6 +228,18 @@ def test_the_longest_container_name_that_fits_a_key_is_accepted():
 
 def test_a_huge_file_is_refused():
     assert "larger than 32 MiB" in errors(b" " * (LARGEST_FILE + 1))
+
+
+@pytest.mark.parametrize("text", ["[" + "{}," * 60 + "{}]", "0 " * 101, "- a: b\n" * 51])
+def test_more_values_than_fit_in_memory_are_refused(monkeypatch, text):
+    monkeypatch.setattr(reading, "MOST_VALUES", 100)
+    assert "values in one piece" in errors(text)
+
+
+def test_commas_in_text_are_no_values(monkeypatch):
+    monkeypatch.setattr(reading, "MOST_VALUES", 100)
+    pod = yaml.safe_load(POD_YAML) | {"note": '\\"' + "," * 200}
+    assert rows(json.dumps(pod)) == [ROW]
 
 
 def test_annotations_on_the_deployment_itself_get_a_warning():
