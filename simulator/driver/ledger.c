@@ -4,12 +4,18 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* Weak, so that the library needs nothing but libc where glibc still has a libpthread. */
+#pragma weak pthread_mutexattr_init
+#pragma weak pthread_mutexattr_setpshared
+#pragma weak pthread_mutexattr_setrobust
 
 struct ledger *ledger;
 static int locks = -1; /* Never closed: that would drop the other library's locks too. */
@@ -77,6 +83,21 @@ int live_pid(const struct process *process) {
     return lock.l_type == F_UNLCK ? -1 : lock.l_pid;
 }
 
+/* The pulse is asked first, since the kernel walks all record locks to find one. */
+bool is_alive(const struct process *process) {
+    return process->pulse.word & FUTEX_TID_MASK || live_pid(process) >= 0;
+}
+
+static void start_pulse(struct process *process) {
+    if (!pthread_mutexattr_setrobust) return;
+    pthread_mutexattr_t robust;
+    pthread_mutexattr_init(&robust);
+    pthread_mutexattr_setpshared(&robust, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+    if (!pthread_mutex_init(&process->pulse.mutex, &robust))
+        pthread_mutex_lock(&process->pulse.mutex);
+}
+
 uint64_t own_pid_namespace(void) {
     char link[64] = "";
     if (readlink("/proc/self/ns/pid", link, sizeof link - 1) < 0) return 0;
@@ -84,7 +105,7 @@ uint64_t own_pid_namespace(void) {
 }
 
 static bool is_gone(struct process *process) {
-    if (live_pid(process) >= 0) return false;
+    if (is_alive(process)) return false;
     uint64_t due = now_us() + ledger->faults.exit_delay_us;
     if (!process->gone_at || due < process->gone_at) process->gone_at = due;
     return now_us() >= process->gone_at;
@@ -98,6 +119,7 @@ struct process *ledger_join(void) {
         /* Cleared before it is locked, so that no reader pairs the old memory with the new PID. */
         memset(entry, 0, sizeof *entry);
         set_lock(entry - ledger->processes, F_WRLCK);
+        start_pulse(entry);
         entry->pid = getpid();
         entry->pid_namespace = own_pid_namespace();
         entry->serial = ++ledger->last_serial;

@@ -10,9 +10,11 @@
  */
 #pragma once
 
+#include <pthread.h>
+
 #include "support.h"
 
-#define LEDGER_LAYOUT 2
+#define LEDGER_LAYOUT 3
 #define MAX_GPUS 16
 #define MAX_PROCESSES 1024
 #define MAX_CGROUPS 1024
@@ -47,6 +49,11 @@ struct process {
         shared last_tick, busy_ticks;
     } gpus[MAX_GPUS];
     char cgroup[PATH_SIZE];
+    union { /* Robust, and held by the thread that joined: the kernel marks it at that one's end. */
+        pthread_mutex_t mutex;
+        _Atomic uint32_t word;
+        uint64_t room[8];
+    } pulse;
 };
 
 struct cgroup {
@@ -89,6 +96,7 @@ struct process *ledger_join(void);
 
 /* Its PID as the caller sees it: 0 when outside the caller's PID namespace, -1 when dead. */
 int live_pid(const struct process *process);
+bool is_alive(const struct process *process);
 uint64_t own_pid_namespace(void);
 
 /* What it has on the card: nothing while checkpointed, or once its exit is complete. */

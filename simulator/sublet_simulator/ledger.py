@@ -5,7 +5,7 @@ import enum
 import mmap
 from pathlib import Path
 
-LAYOUT = 2
+LAYOUT = 3
 MAX_GPUS = 16
 MAX_PROCESSES = 1024
 MAX_CGROUPS = 1024
@@ -46,6 +46,7 @@ class Process(ctypes.Structure):
         *_numbers("managed", "queued"),
         ("gpus", Holding * MAX_GPUS),
         ("cgroup", ctypes.c_char * PATH_SIZE),
+        ("pulse", ctypes.c_uint64 * 8),
     )
 
 

@@ -101,7 +101,11 @@ class Holding:
     def unused(self) -> int:
         return max(0, self.request - self.kept)
 
-    @property
+    @cached_property
+    def coming(self) -> int:
+        return sum(process.coming for process in self.processes)
+
+    @cached_property
     def borrowed(self) -> int:
         # What the driver added past the limit was not asked for: it makes nobody a borrower.
         return max(0, min(self.kept, self.ceiling) - self.request)
@@ -146,13 +150,12 @@ class Usage:
 
     @cached_property
     def coming(self) -> int:
-        holdings = self.holdings.values()
-        return self.releasing + sum(each.coming for h in holdings for each in h.processes)
+        return self.releasing + sum(holding.coming for holding in self.holdings.values())
 
     @cached_property
     def near_limit(self) -> list[Holding]:
         """Those that are over their limit, or were when it was lowered."""
-        return [h for h in self.holdings.values() if max(h.used, h.ceiling) > h.limit]
+        return [h for h in self.holdings.values() if h.used > h.limit or h.ceiling > h.limit]
 
     @cached_property
     def spillers(self) -> list[Holding]:

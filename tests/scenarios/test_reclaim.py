@@ -106,3 +106,19 @@ def test_when_requests_fill_the_capacity_all_reach_them_together(either):
         worker.fill()
     eventually(lambda: all(t["used_bytes"] > half - 16 * MIB for t in either.tenants().values()))
     assert all(worker.is_alive() for worker in tenants)
+
+
+@pytest.mark.parametrize("kind", ["plain", "stream_ordered"])
+def test_an_owner_that_would_cut_into_the_headroom_has_it_taken_back(either, kind):
+    owner = either.tenant("owner", either.part(0.5)).holding(0)
+    victim = borrower(either, "victim", 0.7)
+    assert getattr(owner, kind)(either.gpu()["free_bytes"] - 100 * MIB) == OK
+    assert either.gpu()["free_bytes"] > 250 * MIB
+    assert victim.exits()
+
+
+def test_the_smallest_process_that_is_enough_goes(either):
+    trainer = either.tenant("a", either.part(0.5), either.part(1)).holding(either.part(0.45))
+    shell = trainer.sibling().holding(either.part(0.15))
+    either.tenant("owner", either.part(0.5)).holding(either.part(0.42))
+    assert shell.exits() and trainer.is_alive()

@@ -37,3 +37,13 @@ class Scene:
             json.loads(p.read_text()) for p in (self.daemon.state / "tenants").glob("*.json")
         ]
         return any(entry["in_transit"] for record in records for entry in record["suspended"])
+
+
+def suspended_within_request(daemon):
+    """Tenant "a" on GPU 0: `kernel` is suspended, and fits its request once `main` frees."""
+    owner = daemon.tenant("owner", 8 * UNIT).holding(0)
+    main = daemon.tenant("a", 6 * UNIT, 12 * UNIT, "--on-reclaim=suspend").holding(4 * UNIT)
+    kernel = main.sibling().holding(5 * UNIT)
+    assert owner.plain(7 * UNIT) == OK
+    eventually(lambda: daemon.tenants()["a"]["suspended_pids"] == [kernel.pid])
+    return owner, main, kernel

@@ -39,7 +39,7 @@ class Suspending:
         """Returns its size. Raises StrandedError, or HelperError if the process runs on."""
         identity, is_started = process.handle.identity, False
         entry = Suspended(identity, self._sizes(tenant, process), time.monotonic(), in_transit=True)
-        self._note(tenant, entry)
+        self._node.tenants.note_suspension(tenant, entry)
         try:
             async with self._helper("suspend", tenant, identity, deadline) as helper:
                 is_started = True
@@ -52,7 +52,9 @@ class Suspending:
         if state != "checkpointed":
             raise StrandedError(identity.pid, why or f"the driver left the process {state}")
         entry = tenant.binding.suspended[identity.pid]
-        self._note(tenant, replace(entry, since=time.monotonic(), in_transit=False))
+        self._node.tenants.note_suspension(
+            tenant, replace(entry, since=time.monotonic(), in_transit=False)
+        )
         return sum(entry.sizes.values())
 
     async def _lock_and_move(
@@ -72,13 +74,15 @@ class Suspending:
         elif (size := sum(sizes.values())) > host_room:
             why = f"it has grown to {format_size(size)}, which does not fit in host memory"
         else:
-            self._note(tenant, Suspended(process.handle.identity, sizes, time.monotonic(), True))
+            self._node.tenants.note_suspension(
+                tenant, Suspended(process.handle.identity, sizes, time.monotonic(), True)
+            )
         return await output_of(helper, "" if why else "go\n"), why
 
     async def finish(self, tenant: Tenant, pid: int, resume: bool, deadline: float) -> None:
         """Resumes it, in room that is secured, or else settles it. Raises StrandedError."""
         entry, action = tenant.binding.suspended[pid], "restore" if resume else "settle"
-        self._note(tenant, replace(entry, in_transit=True))
+        self._node.tenants.note_suspension(tenant, replace(entry, in_transit=True))
         helper = None
         try:
             async with self._helper(action, tenant, entry.process, deadline) as helper:
@@ -86,22 +90,18 @@ class Suspending:
         except HelperError as error:
             if helper:
                 raise StrandedError(pid, error) from error
-            self._note(tenant, entry)  # nothing has touched it
+            self._node.tenants.note_suspension(tenant, entry)  # nothing has touched it
             raise
         if state == "running":
             self._node.tenants.forget_suspension(tenant, pid)
         elif state == "checkpointed" and not resume:
-            self._note(tenant, replace(entry, in_transit=False))
+            self._node.tenants.note_suspension(tenant, replace(entry, in_transit=False))
         else:
             raise StrandedError(pid, f"the driver left the process {state}")
 
     def _sizes(self, tenant: Tenant, process: GpuProcess) -> dict[str, int]:
         listings = {gpu.uuid: self._survey.processes_on(gpu) for gpu in self._node.gpus.of(tenant)}
         return {uuid: used[process] for uuid, used in listings.items() if process in used}
-
-    def _note(self, tenant: Tenant, entry: Suspended) -> None:
-        tenant.binding.suspended[entry.process.pid] = entry
-        self._node.tenants.save(tenant)
 
     def _helper(
         self, action: str, tenant: Tenant, process: Identity, deadline: float

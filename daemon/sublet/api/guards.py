@@ -87,7 +87,7 @@ class _TenantSocket:
         uuid = list(self._tenant.shares)[gpu]
         if verb == "measure":
             gpus = self._node.gpus.of(self._tenant)
-            await self._sockets.survey.fresh_look(gpus, MEASURE_SECONDS)
+            await self._sockets.survey.fresh_look(gpus, MEASURE_SECONDS, only=self._tenant)
             connection.send(b"done\n")
         elif verb == "mps":
             await self._sockets.mps.until_up(self._node.settings.claim_timeout)

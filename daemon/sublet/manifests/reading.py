@@ -141,7 +141,8 @@ class _YamlBuilder:
         elif depth > DEEPEST_NESTING:
             raise _unreadable_at(start.start_mark, TOO_DEEP)
         else:
-            value = items = []
+            items: list[Any] = []
+            value = items
             while not isinstance(end := next(self._events), yaml.CollectionEndEvent):
                 self._values += isinstance(start, yaml.SequenceStartEvent) or len(items) % 2
                 if self._values > MOST_VALUES:

@@ -12,7 +12,7 @@ from sublet.node.gpus import Gpus
 from sublet.node.grant import Grant
 from sublet.node.membership import TenantIndex, is_in_use
 from sublet.node.record import TenantRecord
-from sublet.node.tenant import Tenant
+from sublet.node.tenant import Suspended, Tenant
 from sublet.reporting.reports import Notice, Reporter, announce
 from sublet.settings import Settings
 from sublet.system import records
@@ -33,6 +33,7 @@ class Tenants(dict[str, Tenant]):
         self._reporter = reporter
         self._unsaved: set[str] = set()
         self._by_pod: dict[str, tuple[Tenant, ...]] = {}
+        self.with_suspensions: set[Tenant] = set()
         self.index = TenantIndex()
         self.unrecorded: set[Path] = set()  # folders that are in use, and have no good record
         self.on_arrival: list[Callable[[Tenant], None]] = []
@@ -73,6 +74,8 @@ class Tenants(dict[str, Tenant]):
         if tenant.fraction.on_reclaim is OnReclaim.SPILL:
             pages.set_flag(Flags.MAY_SPILL)
         self[tenant.id] = tenant
+        if tenant.binding.suspended:
+            self.with_suspensions.add(tenant)
         if container := tenant.container:
             self._by_pod[container.pod_uid] = (*self.of_pod(container.pod_uid), tenant)
         self.index.add(tenant.binding.folder, tenant.container, tenant.binding.anchor)
@@ -95,8 +98,16 @@ class Tenants(dict[str, Tenant]):
             self.index.add(binding.folder, tenant.container, process)
             self.save(tenant)
 
+    def note_suspension(self, tenant: Tenant, entry: Suspended) -> None:
+        tenant.binding.suspended[entry.process.pid] = entry
+        if tenant.id in self:
+            self.with_suspensions.add(tenant)
+        self.save(tenant)
+
     def forget_suspension(self, tenant: Tenant, pid: int) -> None:
         if tenant.binding.suspended.pop(pid, None):
+            if not tenant.binding.suspended:
+                self.with_suspensions.discard(tenant)
             self.save(tenant)
             with suppress(OSError):
                 tenant.binding.checkpoint_lock(pid).unlink()
@@ -141,6 +152,7 @@ class Tenants(dict[str, Tenant]):
             if others := tuple(each for each in siblings if each is not tenant):
                 self._by_pod[container.pod_uid] = others
         self.index.remove(binding.folder, tenant.container, binding.anchor)
+        self.with_suspensions.discard(tenant)
         binding.pages.close()
         for gpu in self._gpus.of(tenant):
             gpu.remove(tenant)

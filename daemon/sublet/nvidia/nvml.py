@@ -1,9 +1,11 @@
 """The one adapter for NVML. Its calls can hang for ever, so they run on threads of their own."""
 
 import asyncio
+import ctypes
+import struct
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,7 +18,8 @@ from sublet_statemachine.usage import Gpu
 OPENING = "opening"  # the lane of `open` and `restart`
 NO_ANSWER = "NVML does not answer"
 NvmlError = pynvml.NVMLError
-UNLIMITED = 2**64 - 1
+UNLIMITED = _NOT_AVAILABLE = 2**64 - 1
+_PROCESS = struct.Struct("I4xQ8x")  # nvmlProcessInfo_t: the PID, and its memory
 
 
 class DriverError(Exception):
@@ -123,18 +126,25 @@ class Nvml:
 
     def processes(self, uuid: str) -> dict[int, int]:
         """Bytes by PID. A process may be on several lists, with the same figure on each."""
-        listings = (
-            pynvml.nvmlDeviceGetComputeRunningProcesses,
-            pynvml.nvmlDeviceGetGraphicsRunningProcesses,
-            pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
-        )
         used: dict[int, int] = {}
-        for listing in listings:
-            with suppress(pynvml.NVMLError_NotSupported):
-                for process in listing(self._handle(uuid)):
-                    if process.pid and process.usedGpuMemory is not None:
-                        used[process.pid] = max(process.usedGpuMemory, used.get(process.pid, 0))
+        for kind in ("Compute", "Graphics", "MPSCompute"):
+            for pid, size in self._list(uuid, f"nvmlDeviceGet{kind}RunningProcesses_v3"):
+                if pid and used.get(pid, -1) < size < _NOT_AVAILABLE:
+                    used[pid] = size
         return used
+
+    def _list(self, uuid: str, function: str) -> Iterator[tuple[int, int]]:
+        """pynvml's own lists ask the driver twice, and take ten times as long for each row."""
+        count, result = ctypes.c_uint(64), pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+        while result == pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
+            count.value *= 2
+            rows = ctypes.create_string_buffer(count.value * _PROCESS.size)
+            result = getattr(pynvml.nvmlLib, function)(
+                self._handle(uuid), ctypes.byref(count), rows
+            )
+        if result and result != pynvml.NVML_ERROR_NOT_SUPPORTED:
+            raise NvmlError(result)
+        return _PROCESS.iter_unpack(b"" if result else rows.raw[: count.value * _PROCESS.size])
 
     def utilization(self, uuid: str, since_us: int) -> list[tuple[int, int, int]]:
         """Samples of (PID, time in microseconds, percent of that time spent in kernels)."""

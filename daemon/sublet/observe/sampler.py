@@ -37,10 +37,10 @@ class Sampler:
         self._known: dict[str, dict[int, GpuProcess]] = {}
         self.processes: WeakValueDictionary[int, GpuProcess] = WeakValueDictionary()
 
-    def read(self, uuid: str, closely: bool, awaiting: tuple[int, float]) -> Reading | None:
-        """None while free memory lies in the range that it is `awaiting` the end of."""
+    def read(self, uuid: str, closely: bool, unless_free: tuple[int, float]) -> Reading | None:
+        """None, with no process listed, if free memory lies in that range."""
         at, free = time.monotonic(), self._nvml.free(uuid)
-        if awaiting[0] <= free < awaiting[1]:
+        if unless_free[0] <= free < unless_free[1]:
             return None
         used, known = self._nvml.processes(uuid), self._known.get(uuid, {})
         # Nobody is harmed on a reading that is not close, so only that one pays to be exact.
@@ -49,8 +49,9 @@ class Sampler:
             for pid in used
             if pid in known and not (closely and _is_recycled(known[pid]))
         }
-        if len(processes) < len(used):
-            processes |= {pid: self._identify(pid) for pid in used.keys() - processes.keys()}
+        new = {pid: self._identify(pid) for pid in used.keys() - processes.keys()}
+        processes |= new
+        if new and closely:
             # Only a figure read after the pidfd was opened is sure to be of that very process.
             at, free, used = time.monotonic(), self._nvml.free(uuid), self._nvml.processes(uuid)
         self._known[uuid] = processes

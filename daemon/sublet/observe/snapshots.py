@@ -42,7 +42,7 @@ class Snapshots:
         return Snapshot(usages, suspensions, self._read_host(usages, agenda), agenda, self.policy)
 
     def _suspensions(self) -> Iterator[Suspension]:
-        for tenant in (each for each in self._node.tenants.values() if each.binding.suspended):
+        for tenant in list(self._node.tenants.with_suspensions):
             binding, priority = tenant.binding, tenant.grant.priority
             for pid, entry in list(binding.suspended.items()):
                 if Handle.reopen(entry.process):

@@ -26,57 +26,71 @@ class Tally:
         self._taking_orders = taking_orders
         self._unlisted = Unlisted(since=time.monotonic())
         self._activity: Activity = {}
-        self._holdings: dict[str, tuple[tuple[_Rows, bytes], Holding]] = {}
+        self._holdings: dict[str, Holding] = {}
+        self._with_accounts: set[str] = set()  # which can change with no other sign
         self.reading: Reading | None = None
-        self.is_quiet = False  # no guard had done anything since the reading before
+        # A guard trusts only a figure taken while it rested, so these are to be read again.
+        self.restless: set[str] = set()
+
+    def is_news(self, activity: Activity) -> bool:
+        return not activity.items() <= self._activity.items()
 
     def take_in(self, reading: Reading, activity: Activity) -> None:
-        self.is_quiet, self._activity, self.reading = activity == self._activity, activity, reading
+        """The activity of a tenant that is left out counts as it was, which is always safe."""
+        before = self.reading.used if self.reading else {}
+        moved = {process.tenant for process, _ in reading.used.items() ^ before.items()}
+        moved.update(tenant for tenant, _ in activity.items() - self._activity.items())
+        self.reading, self.restless = reading, self._gpu.tenants.keys() & moved
+        self._activity.update(activity)
+        self._gpu.changed |= self.restless | self._with_accounts
         self.update()
+
+    def lose(self) -> None:
+        self.reading = self._gpu.usage = None
+        self._gpu.changed.update(self._gpu.tenants)
 
     def update(self) -> None:
         """Also for when tenants have come, left or changed since the reading."""
         gpu, reading = self._gpu, self.reading
-        for tenant in gpu.changed - gpu.tenants.keys():
+        departed = {tenant for tenant in gpu.changed if tenant not in gpu.tenants}
+        for tenant in departed:
             self._holdings.pop(tenant, None)
-        changed, gpu.changed = gpu.changed, set()
+            self._activity.pop(tenant, None)
+            self._with_accounts.discard(tenant)
+        gpu.changed -= departed
         if not reading:
             return
+        changed, gpu.changed = gpu.changed, set()
+        changed |= gpu.tenants.keys() & {each.tenant for each in reading.used if each.ending_since}
         rows: defaultdict[str | None, _Rows] = defaultdict(list)
         for process, used in reading.used.items():
-            tenant_id = process.tenant
-            if tenant_id and tenant_id not in gpu.tenants:
-                tenant_id = None
-                if process.tenant in changed:
-                    process.note_ending()  # the runtime kills what a container leaves behind
+            if process.tenant in departed:
+                process.note_ending()  # the runtime kills what a container leaves behind
+            if (
+                whose := process.tenant if process.tenant in gpu.tenants else None
+            ) and whose not in changed:
+                continue
             since = process.ending_since
-            rows[tenant_id].append((process.handle.pid, used, since and reading.at - since))
-        holdings = {
-            key: self._holding(tenant, rows[key], key in changed)
-            for key, tenant in gpu.tenants.items()
-        }
+            rows[whose].append((process.handle.pid, used, since and reading.at - since))
+        for tenant in changed:
+            self._renew(gpu.tenants[tenant], rows[tenant])
         unlisted = gpu.spec.capacity - reading.free - sum(reading.used.values())
         self._unlisted = self._unlisted.after(unlisted, reading.at)
         releasing = self._unlisted.releasing(unlisted)
         releasing += sum(_process(*row, spilled=0).coming for row in rows[None])
         gpu.usage = Usage(
-            gpu.spec, reading.at, reading.free, holdings, releasing, reading.shows_exits
+            gpu.spec, reading.at, reading.free, dict(self._holdings), releasing, reading.shows_exits
         )
         gpu.page.publish(gpu.usage)
 
-    def _holding(self, tenant: Tenant, rows: _Rows, has_changed: bool) -> Holding:
-        facts = rows, self._activity.get(tenant.id, b"")
-        known, before = self._holdings.get(tenant.id, (None, None))
-        if before and facts == known and not has_changed and not before.accounts:
-            return before
-        holding = self._build(tenant, *facts, before)
-        self._holdings[tenant.id] = facts, holding
+    def _renew(self, tenant: Tenant, rows: _Rows) -> None:
+        activity = self._activity.get(tenant.id, b"")
+        holding = self._build(tenant, rows, activity, self._holdings.get(tenant.id))
+        self._holdings[tenant.id] = holding
+        (self._with_accounts.add if holding.accounts else self._with_accounts.discard)(tenant.id)
         pages, uuid = tenant.binding.pages, self._gpu.uuid
         pages.set_parked(uuid, holding.parked)
-        if facts != known:
-            used = {each.pid: each.used for each in holding.staying}
-            pages.publish(uuid, used, facts[1])
-        return holding
+        pages.publish(uuid, {each.pid: each.used for each in holding.staying}, activity)
 
     def _build(
         self, tenant: Tenant, rows: _Rows, activity: bytes, before: Holding | None

@@ -1,13 +1,14 @@
 """What tenants have used over time: each one's peak, and byte-seconds by namespace."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sublet.node.gpus import ManagedGpu
 from sublet.node.tenant import Tenant
 from sublet.telemetry.points import Instrument, Point
-from sublet_statemachine.usage import FRESH_SECONDS
+from sublet_statemachine.usage import FRESH_SECONDS, Holding
 
 NO_NAMESPACE = "(exec)"
 # A namespace's totals outlive its last tenant for long enough to be scraped, and no longer.
@@ -29,16 +30,27 @@ class Totals:
 
 
 @dataclass
+class Clock:
+    """Runs while a GPU's figures are fresh: each counts until the next, or until it is stale."""
+
+    elapsed: float = 0
+    measured_at: float = float("-inf")
+
+    def at(self, now: float) -> float:
+        return self.elapsed + min(now - self.measured_at, FRESH_SECONDS)
+
+
+@dataclass
 class Meter:
     """One tenant on one GPU."""
 
     totals: Totals
     request: int
+    clock: Clock
     reserved_until: float
     started: float = field(default_factory=time.time)
-    measured_at: float = float("-inf")
-    used: int = 0
-    borrowed: int = 0
+    used_until: float = 0  # by its GPU's clock
+    holding: Holding | None = None
     peak: int | None = None
     refusals: int = 0
 
@@ -47,16 +59,17 @@ class Meter:
         self.reserved_until = now
 
     def charge_use(self, now: float) -> None:
-        """A figure counts until the next one, but not once it has gone stale."""
-        seconds = min(now - self.measured_at, FRESH_SECONDS)
-        self.totals.used += self.used * seconds
-        self.totals.borrowed += self.borrowed * seconds
-        self.measured_at = now
+        seconds = max(0, self.clock.at(now) - self.used_until)
+        if self.holding:
+            self.totals.used += self.holding.used * seconds
+            self.totals.borrowed += self.holding.borrowed * seconds
+        self.used_until += seconds
 
 
 class Metering:
     def __init__(self) -> None:
         self.meters: dict[str, dict[str, Meter]] = {}
+        self._clocks: defaultdict[str, Clock] = defaultdict(Clock)
         self._totals: dict[str, Totals] = {}
         self._empty_since: dict[str, float] = {}  # oldest first
 
@@ -65,18 +78,19 @@ class Metering:
         totals.tenants += 1
         self._empty_since.pop(_namespace(tenant), None)
         self.meters[tenant.id] = {
-            uuid: Meter(totals, share.request, time.monotonic())
+            uuid: Meter(totals, share.request, self._clocks[uuid], time.monotonic())
             for uuid, share in tenant.shares.items()
         }
 
     def measure(self, gpu: ManagedGpu) -> None:
         if not gpu.usage:
             return
-        for holding in gpu.usage.holdings.values():
-            meter = self.meters[holding.tenant][gpu.uuid]
-            meter.charge_use(gpu.usage.measured_at)
-            meter.used, meter.borrowed = holding.used, holding.borrowed
-            meter.peak = max(meter.peak or 0, meter.used)
+        clock, now = self._clocks[gpu.uuid], gpu.usage.measured_at
+        clock.elapsed, clock.measured_at = clock.at(now), now
+        for tenant, holding in gpu.usage.holdings.items():
+            if (meter := self.meters[tenant][gpu.uuid]).holding is not holding:
+                meter.charge_use(now)
+                meter.holding, meter.peak = holding, max(meter.peak or 0, holding.used)
 
     def count_refusal(self, tenant: str, uuid: str) -> None:
         self.meters[tenant][uuid].refusals += 1
@@ -97,6 +111,7 @@ class Metering:
         for meters in self.meters.values():
             for meter in meters.values():
                 meter.charge_request(now)
+                meter.charge_use(now)
         for namespace, totals in self._totals.items():
             labels = {"namespace": namespace}
             yield Point(RESERVED, labels, totals.reserved, totals.opened)

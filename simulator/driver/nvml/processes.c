@@ -27,13 +27,13 @@ static int pid_of(const struct process *process) {
     } seen[MAX_PROCESSES];
     size_t index = process - ledger->processes;
     uint64_t serial = process->serial;
+    if (seen[index].serial == serial) return seen[index].pid;
     int pid = live_pid(process);
     if (pid >= 0) {
         seen[index].pid = pid;
         seen[index].serial = serial;
         return pid;
     }
-    if (seen[index].serial == serial) return seen[index].pid;
     return process->pid_namespace == own_pid_namespace() ? process->pid : 0;
 }
 

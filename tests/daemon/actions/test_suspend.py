@@ -7,7 +7,7 @@ import pytest
 from sublet.system.procfs import Handle
 from sublet_simulator import faults
 from support import MIB, OK, OUT_OF_MEMORY, eventually
-from support.parking import UNIT, Scene
+from support.parking import UNIT, Scene, suspended_within_request
 
 
 def test_a_borrower_is_suspended_and_resumes_when_all_of_it_fits(scene):
@@ -44,15 +44,27 @@ def test_others_are_held_off_while_a_restore_is_under_way(scene):
 
 def test_a_process_that_is_now_within_its_request_claims_its_way_back(small_gpu):
     daemon = small_gpu()
-    owner = daemon.tenant("owner", 8 * UNIT).holding(0)
-    main = daemon.tenant("a", 6 * UNIT, 12 * UNIT, "--on-reclaim=suspend").holding(4 * UNIT)
-    kernel = main.sibling().holding(5 * UNIT)
-    assert owner.plain(7 * UNIT) == OK
-    eventually(lambda: daemon.tenants()["a"]["suspended_pids"] == [kernel.pid])
+    _, main, kernel = suspended_within_request(daemon)
     other = daemon.tenant("other", UNIT, 16 * UNIT).holding(4 * UNIT)
     main.free_all()
     assert kernel.memory_info()["total"] == 12 * UNIT
     assert other.exits()
+
+
+@pytest.mark.parametrize("gpu", [0, 1])
+def test_a_victim_that_grows_before_it_is_locked_is_resumed_by_its_new_size(start_daemon, gpu):
+    daemon = start_daemon("--return-delay=0.1", spec="2x2Gi")
+    faults.disturb_checkpoint(daemon.simulator, "lock", seconds=3)  # a real one waits for kernels
+    job = daemon.tenant("job", UNIT, 16 * UNIT, "--on-reclaim=suspend", "--gpu=1").holding(4 * UNIT)
+    job.holding(0, gpu)
+    neighbour = daemon.tenant("neighbour", 10 * UNIT).holding(9 * UNIT)
+    owner = daemon.tenant("owner", 4 * UNIT).holding(0)
+    owner.send(f"plain({3 * UNIT + 64 * MIB})")
+    eventually(lambda: daemon.tenants()["job"]["suspended_pids"])
+    neighbour.free_all()  # which serves the claim before the lock
+    assert (owner.receive(), job.plain(6 * UNIT)) == (OK, OK)
+    [resumed] = eventually(lambda: daemon.notices("Resumed"))
+    assert "with its 1.2" in resumed["message"] and job.is_alive()  # GiB: all ten units
 
 
 def test_it_does_not_wait_for_ever(scene):

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from sublet_simulator import faults
-from support import GIB, OK, OUT_OF_MEMORY, eventually
+from support import GIB, MIB, OK, OUT_OF_MEMORY, eventually
 from support.programs import WITHOUT_GUARD
 
 
@@ -98,3 +98,27 @@ def test_a_process_with_no_guard_counts_and_is_ended_over_the_limit(node):
     assert honest.plain(GIB) == OUT_OF_MEMORY
     unguarded.send(f"plain({GIB})")
     assert unguarded.exits() and honest.is_alive()
+
+
+RETAIN_IN_THREADS = """
+results = [cuda.cuInit(0)]
+retain = lambda: results.append(cuda.cuDevicePrimaryCtxRetain(byref(c_void_p()), 0))
+threads = [threading.Thread(target=retain) for _ in range(8)]
+[each.start() for each in threads], [each.join() for each in threads]
+"""
+
+
+def test_threads_that_share_one_context_claim_it_once(node):
+    small = [node.tenant(f"b{n}", 128 * MIB, GIB).holding(200 * MIB) for n in range(3)]
+    newcomer = node.tenant("newcomer", 2 * GIB)
+    node.outsider().holding(0).fill()
+    faults.delay_exits(node.simulator, 0.15)
+    assert newcomer.evaluate(f"exec({RETAIN_IN_THREADS!r}, globals()) or results") == [OK] * 9
+    assert sum(each.is_alive() for each in small) == 2
+
+
+def test_an_allocation_that_fits_does_not_wait_for_a_daemon_that_is_away(daemon):
+    owner, (borrower,) = daemon.tenant("owner", 8 * GIB).holding(0), borrowers(daemon, 12)
+    size = daemon.gpu()["free_bytes"] - 100 * MIB
+    daemon.stop(signal.SIGKILL)
+    assert owner.plain(size) == OK and borrower.is_alive()

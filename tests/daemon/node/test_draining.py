@@ -63,3 +63,10 @@ def test_with_no_driver_the_daemon_waits_unready_and_keeps_its_tenants(daemon):
     faults.clear(daemon.simulator)
     eventually(lambda: daemon.get("/readyz")[0] == 200)
     assert daemon.tenants()["a"]["pids"] == [worker.pid]
+
+
+def test_a_tenant_of_the_same_mode_need_not_wait_for_its_predecessors_memory(daemon):
+    faults.delay_exits(daemon.simulator, 600)
+    daemon.tenant("first", 4 * GIB).holding(3 * GIB).kill()
+    daemon.tenant("second", 4 * GIB).holding(3 * GIB)
+    assert daemon.gpu()["unattributed_bytes"] > 3 * GIB

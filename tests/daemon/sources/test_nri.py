@@ -195,3 +195,11 @@ def test_events_dropped_at_random_leak_no_request(daemon, runtime):
     for container in running:
         container.kill()
     eventually(lambda: not admitted(daemon))  # with no event at all
+
+
+def test_a_container_replaces_its_predecessor_at_once(daemon, runtime):
+    first, second = runtime.create("pod", SMALL), Container("pod", SMALL)
+    runtime.call("CreateContainer", {1: first.pod_message(), 2: second.message()})
+    runtime.announce("StopContainer", second)
+    runtime.create("next", SMALL)
+    assert admitted(daemon) == {"next"}
