@@ -56,7 +56,7 @@ def test_a_thread_that_keeps_launching_loses_no_write(either):
     pair = Pair(either, "spill")
     pair.borrower.keep_adding(50)
     eventually(lambda: pair.borrower.evaluate("added > IN_FLIGHT"))
-    for leaving in (640 * MIB, 320 * MIB, 0):
+    for leaving in (896 * MIB, 576 * MIB, 0):
         pair.claim(leaving)
         assert not pair.is_suspended()
     pair.give_back()
