@@ -45,7 +45,7 @@ MOVES = {(before, after) for (before, _), after in TRANSITIONS.items()}
 class History:
     def __init__(self, seed):
         self.chance, self.world = random.Random(seed), World(gpu_count=3)
-        self.seen, self.lives = Counter(), {}
+        self.seen, self.lives, self.hangs_until = Counter(), {}, Counter()
         for _ in range(25):
             self.arrive()
 
@@ -53,7 +53,7 @@ class History:
         weights = {self.turn: 30, self.allocate: 22, self.finish_deed: 16, self.finish_retry: 10}
         weights |= {self.finish_exit: 8, self.wait: 4, self.free: 3, self.arrive: 3, self.exit: 1}
         weights |= {self.leave: 1, self.claim_without_right: 1, self.go_past_the_guard: 0.5}
-        weights |= {self.restart: 0.5, self.lose_gpu: 0.5, self.pause: 0.3}
+        weights |= {self.restart: 0.5, self.lose_gpu: 0.5, self.pause: 0.3, self.hang: 1}
         for step in self.chance.choices(list(weights), weights.values(), k=STEPS):
             self.world.tick()
             step()
@@ -142,6 +142,9 @@ class History:
         for uuid in self.pick(self.world.readings):
             del self.world.readings[uuid]
 
+    def hang(self):
+        self.hangs_until[self.chance.choice(list(self.world.gpus))] = self.world.now + 4
+
     def restart(self):
         for work in self.world.agenda.work:
             if not work.outcome and self.chance.random() < 0.5:
@@ -178,7 +181,7 @@ class History:
     def turn(self, reads=0.85):
         world = self.world
         for uuid in world.gpus:
-            if self.chance.random() < reads:
+            if self.chance.random() < reads and world.now > self.hangs_until[uuid]:
                 world.read(uuid)
         snapshot = world.snapshot()
         before = deepcopy(world.agenda.pasts), dict(world.agenda.claims), list(world.agenda.work)
@@ -271,6 +274,8 @@ class History:
 
     def check_claims(self, snapshot):
         world = self.world
+        for resume in (work.deed for work in world.agenda.work if isinstance(work.deed, Resume)):
+            assert all(world.frozen_until[uuid] >= resume.deadline for uuid in resume.sizes)
         for claim in (each for each in world.agenda.claims.values() if not each.retrying):
             assert world.now < max(claim.deadline, claim.asked_at) + 2 * FRESH_SECONDS  # 7
             usage = snapshot.usages.get(claim.gpu)
@@ -289,7 +294,7 @@ class History:
     def come_to_rest(self):
         """With the faults over, every claim ends and every limit holds. With room, all returns."""
         world = self.world
-        world.paused = False
+        world.paused, self.hangs_until = False, Counter()
         self.settle(rounds=12, seconds=0.1)
         for tenant in world.tenants.values():
             for uuid in tenant.fraction.uuids:
