@@ -84,7 +84,8 @@ class Release(Daemon):
         self._venv = self.folder / "venv"
         # The cluster reaches no index, so the dependencies are those that the tests run with.
         wheel = build_wheel(self.folder, "--offline")
-        run(sys.executable, "-m", "venv", "--without-pip", self._venv)
+        # By its real path, which is the one that the Pod has mounted.
+        run(os.path.realpath(sys.executable), "-m", "venv", "--without-pip", self._venv)
         run(uv(), "pip", "install", "--offline", "--no-deps", "-p", self._venv, wheel)
         self._dependencies = sysconfig.get_path("purelib")
         [packages] = self._venv.glob("lib/python*/site-packages")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from sublet.health.self_test import SelfTest
 from sublet.node.node import Node
 from sublet.nri.plugin import Plugin
+from sublet.nvidia.nvml import NO_ANSWER
 from sublet.observe.discovery import Discovery
 from sublet.observe.survey import Survey
 from sublet.services.mps import Mps
@@ -97,9 +98,11 @@ class Readiness:
 
     def _gpu_fault(self) -> str | None:
         """One lost GPU counts: the scheduler cannot be told to avoid just that one."""
-        gpus = self.node.gpus.values()
-        faults = [f"{gpu.spec}: {why}" for gpu in gpus if (why := self.survey.fault_of(gpu))]
-        return "; ".join(faults) or (None if gpus else "the driver shows no GPU")
+        faults = {gpu.spec: self.survey.fault_of(gpu) for gpu in self.node.gpus.values()}
+        if set(faults.values()) == {NO_ANSWER}:
+            return NO_ANSWER
+        named = "; ".join(f"{gpu}: {why}" for gpu, why in faults.items() if why)
+        return named or (None if faults else "the driver shows no GPU")
 
     def _rehearse_admission(self) -> str | None:
         """Does what an admission needs of the system, since it can fail where all else works."""

@@ -64,9 +64,7 @@ class Survey:
         self.on_reading: list[Callable[[ManagedGpu], None]] = []
 
     def fault_of(self, gpu: ManagedGpu) -> str | None:
-        followed = self._follow(gpu)
-        hangs = followed.read and time.monotonic() - followed.read.began > FRESH_SECONDS
-        return NO_ANSWER if hangs else followed.fault
+        return self._follow(gpu).fault
 
     def processes_on(self, gpu: ManagedGpu) -> Mapping[GpuProcess, int]:
         reading = self._follow(gpu).tally.reading
@@ -160,6 +158,9 @@ class Survey:
         if read and not read.reading.done():
             read.reading.remove_done_callback(self._wake)
             read.reading.add_done_callback(self._wake)
+            if time.monotonic() - read.began > FRESH_SECONDS and followed.fault != NO_ANSWER:
+                log.warning("%s for %s; nobody on it is harmed meanwhile", NO_ANSWER, gpu.spec)
+                followed.fault = NO_ANSWER
         elif read:
             followed.read = None
             for waiter in read.waiters:
