@@ -73,7 +73,7 @@ class Settings:
     claim_timeout: float
     host_budget: int | None
     return_delay: float
-    suspend_timeout: float
+    suspend_timeout: float | None
     mps_timeout: float
     detach_mps: bool
     observe_only: bool

@@ -12,7 +12,7 @@ options:
   claimTimeout: 60
   hostBudget: "" # such as 64Gi; half of the node's memory if empty
   returnDelay: 5
-  suspendTimeout: 3600
+  suspendTimeout: 0 # seconds; a suspended process waits for as long as it takes if 0
   mpsTimeout: 30
   annotationPrefix: nvidia.com/container.
   failOpen: false
@@ -37,14 +37,14 @@ runtimeClassName: nvidia
 cdi:
   enabled: false
 
-# Both policies need Kubernetes 1.30.
+# The policies need Kubernetes 1.30.
 admissionPolicies:
   # Only these users may give a Pod its GPUs.
   devices:
     enabled: true
     schedulerAccounts:
       - system:serviceaccount:kai-scheduler:binder
-  # A daemon may change nothing of any Node but its own condition on its own Node.
+  # A daemon may change only its own condition on its own Node, and DisruptionTarget on its Pods.
   ownNode:
     enabled: true
 

@@ -1,5 +1,7 @@
 """What follows from deeds that have ended, and from suspensions that cannot go on."""
 
+import math
+
 from sublet_statemachine.actions import (
     Conclude,
     Deed,
@@ -54,7 +56,7 @@ def _unmoved(plan: Plan, deed: Deed) -> str | None:
 
 def attend_to_suspensions(plan: Plan) -> None:
     """No process stays suspended with nobody to see it through."""
-    patience = plan.policy.suspend_timeout
+    patience = plan.policy.suspend_timeout or math.inf
     for each in plan.snapshot.suspensions:
         pids, life = (each.pid,), plan.life(each.pid, Life.PARKED)
         deed: Deed | None = None

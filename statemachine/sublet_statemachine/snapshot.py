@@ -32,7 +32,7 @@ class HostMemory:
 class Policy:
     claim_seconds: float
     return_delay: float
-    suspend_timeout: float
+    suspend_timeout: float | None = None
     harmless: bool = False  # deeds that harm are reported, and not done
 
 

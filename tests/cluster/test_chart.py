@@ -117,30 +117,55 @@ def test_only_the_scheduler_adds_or_changes_gpus(release):
         kubectl("delete", "pods", "placed", "unplaced")
 
 
-async def test_the_daemons_token_changes_only_its_own_condition_on_its_own_node(release, tmp_path):
+@pytest.fixture
+async def patch_as_daemon(release, tmp_path):
     pod = release.pods()[0]["metadata"]["name"]
     bound = [f"-n{NAMESPACE}", "--bound-object-kind=Pod", f"--bound-object-name={pod}"]
     api = Api(kubeconfig_of("sublet", tmp_path / "kubeconfig", *bound))
+    yield lambda path, body: api.request(
+        "PATCH", f"/api/v1/{path}/status", body, STRATEGIC_MERGE, dryRun="All"
+    )
+    await api.close()
 
-    async def patch(node, body):
-        path = f"/api/v1/nodes/{node}/status"
-        await api.request("PATCH", path, body, STRATEGIC_MERGE, dryRun="All")
 
-    def setting(kind):
-        return {"status": {"conditions": [{"type": kind, "status": "False"}]}}
+def setting(kind):
+    return {"status": {"conditions": [{"type": kind, "status": "False"}]}}
 
+
+async def test_the_daemons_token_changes_only_its_own_condition_on_its_own_node(patch_as_daemon):
     labels, capacity = {"metadata": {"labels": {"a": "b"}}}, {"status": {"capacity": {"cpu": "99"}}}
     apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"}})
     try:
-        await patch(NODE, setting(CONDITION))
+        await patch_as_daemon(f"nodes/{NODE}", setting(CONDITION))
         for body in (setting("Ready"), labels, capacity):
             with pytest.raises(ApiError, match="only its own condition"):
-                await patch(NODE, body)
+                await patch_as_daemon(f"nodes/{NODE}", body)
         with pytest.raises(ApiError, match="token is bound to"):
-            await patch("other", setting(CONDITION))
+            await patch_as_daemon("nodes/other", setting(CONDITION))
     finally:
-        await api.close()
         kubectl("delete", "node", "other")
+
+
+async def test_the_daemons_token_only_marks_pods_of_its_node_as_disrupted(patch_as_daemon, pods):
+    pods.create("here", {}, ["sleep", "600"])
+    pods.create("there", {}, ["sleep", "600"], nodeName="other")
+    here, there = (f"namespaces/default/pods/{pods.name(name)}" for name in ("here", "there"))
+    await patch_as_daemon(here, setting("DisruptionTarget"))
+    labels, phase = {"metadata": {"labels": {"a": "b"}}}, {"status": {"phase": "Failed"}}
+    for body in (setting("example.org/Gate"), labels, phase):
+        with pytest.raises(ApiError, match="only the condition"):
+            await patch_as_daemon(here, body)
+    with pytest.raises(ApiError, match="token is bound to"):
+        await patch_as_daemon(there, setting("DisruptionTarget"))
+
+
+def test_the_installed_daemon_tells_kubernetes_why_a_victim_ended(pods):
+    borrower = fraction(GIB, 16 * GIB) | {"sublet/on-reclaim": "terminate"}
+    pods.worker("borrower", borrower).holding(14 * GIB)
+    pods.worker("owner", fraction(8 * GIB)).holding(6 * GIB)
+    ended = eventually(lambda: pods.state("borrower").get("terminated"))
+    assert "ended to give back borrowed memory" in ended["message"]
+    assert pods.disruption("borrower")["reason"] == "GpuMemoryReclaimed"
 
 
 def running_mps(release):

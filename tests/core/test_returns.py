@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from sublet_statemachine.actions import (
@@ -15,7 +17,7 @@ from sublet_statemachine.agenda import Past
 from sublet_statemachine.snapshot import Suspension
 from sublet_statemachine.usage import Account
 from support import GIB
-from support.usages import NOW, claim, decided, holding, of_kind, process, spiller, usage
+from support.usages import NOW, POLICY, claim, decided, holding, of_kind, process, spiller, usage
 
 
 def suspended(name, gib, priority=0, since=0, index=0, **fields):
@@ -90,12 +92,18 @@ def test_a_process_that_cannot_return_holds_up_none_on_another_gpu():
     [
         ({"in_transit": True}, Settle),
         ({"is_deleted": True}, Terminate),
-        ({"since": -9e3}, Terminate),
     ],
 )
 def test_no_suspension_is_left_unattended(facts, deed):
     decision = decided(usage(0, holding("x", 1)), suspensions=[suspended("x", 5, **facts)])
     assert list(map(type, of_kind(Deed, decision))) == [deed]
+
+
+def test_a_suspended_process_is_ended_for_having_waited_only_where_a_timeout_is_set():
+    full, waiting = usage(0, holding("x", 1)), [suspended("x", 5, since=-9e9)]
+    assert not of_kind(Deed, decided(full, suspensions=waiting))
+    impatient = replace(POLICY, suspend_timeout=3600)
+    assert of_kind(Terminate, decided(full, suspensions=waiting, policy=impatient))
 
 
 def test_spilled_memory_returns_in_part_and_its_room_is_not_lent_meanwhile():

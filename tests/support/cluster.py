@@ -117,6 +117,9 @@ class Pods:
         return f"default/{self.name(name)}/main"
 
     def create(self, name, annotations, command=None, **spec):
+        api("POST", PODS, self.manifest(name, annotations, command, **spec))
+
+    def manifest(self, name, annotations, command=None, **spec):
         """With no command the Pod runs a worker; with one, it is plain busybox."""
         paths = [] if command else host_paths(self.daemon.switchboard.folder)
         container = {
@@ -143,7 +146,7 @@ class Pods:
             "annotations": annotations,
             "labels": {"test": self._suffix},
         }
-        api("POST", PODS, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
     def unprivileged(self, name, uid):
         """A `container` whose worker runs as that user, and has not even an environment."""
@@ -178,6 +181,10 @@ class Pods:
 
     def state(self, name):
         return self.status(name).get("state", {})
+
+    def disruption(self, name):
+        conditions = api("GET", f"{PODS}/{self.name(name)}")["status"]["conditions"]
+        return next((each for each in conditions if each["type"] == "DisruptionTarget"), None)
 
     def refusal(self, name):
         """The message that keeps the container from being created."""

@@ -13,7 +13,7 @@ from sublet_statemachine.usage import ENDING_SECONDS, Account, Gpu, Holding, Pro
 from support import GIB
 
 NOW, DEADLINE = 1000, 1054
-POLICY = Policy(claim_seconds=54, return_delay=5, suspend_timeout=3600)
+POLICY = Policy(claim_seconds=54, return_delay=5)
 HOST = HostMemory(budget=512 * GIB, available=512 * GIB)
 _ids = itertools.count(1000)
 

@@ -143,7 +143,7 @@ class World:
         usages = {uuid: self._usage(uuid, *reading) for uuid, reading in self.readings.items()}
         suspensions = [each.suspension for each in self.programs.values() if each.suspension]
         self.agenda.prune(usages, self.tenants, self.now)
-        policy = Policy(CLAIM_SECONDS, return_delay=1, suspend_timeout=1e9, harmless=self.paused)
+        policy = Policy(CLAIM_SECONDS, return_delay=1, harmless=self.paused)
         return Snapshot(usages, suspensions, HOST, self.agenda, policy)
 
     def _usage(self, uuid, at, free, rows):

@@ -15,11 +15,12 @@ from sublet.node.tenant import Tenant
 from sublet.observe.sampler import GpuProcess
 from sublet.observe.survey import Survey
 from sublet.services.mps import Mps
-from sublet.system import stderr
+from sublet.system import stderr, termination_log
 from sublet.system.procfs import Handle
 from sublet.system.subprocesses import HelperError
 from sublet_statemachine.actions import (
     Deed,
+    OverLimit,
     Prepare,
     Resume,
     Return,
@@ -52,10 +53,16 @@ class Deeds:
                 known[pid] = GpuProcess(handle, tenant.id)
         return self._outcome(deed, tenant, [known[pid] for pid in deed.pids if pid in known], why)
 
-    async def tell(self, tenant: Tenant, pids: Iterable[int], why: str) -> None:
-        told = self._tellers.submit(stderr.tell, pids, f"sublet: {why}\n", tenant.binding.stderr)
-        await asyncio.wait([asyncio.wrap_future(told)], timeout=TELL_SECONDS)
-        told.cancel()
+    async def tell(
+        self, tenant: Tenant, pids: Iterable[int], why: str, is_last: bool = False
+    ) -> None:
+        line, log_path = f"sublet: {why}\n", tenant.binding.termination_log
+        writes = [self._tellers.submit(stderr.tell, pids, line, tenant.binding.stderr)]
+        if is_last and log_path:
+            writes.append(self._tellers.submit(termination_log.write, log_path, line))
+        await asyncio.wait(map(asyncio.wrap_future, writes), timeout=TELL_SECONDS)
+        for write in writes:
+            write.cancel()
 
     async def _outcome(
         self, deed: Deed, tenant: Tenant, processes: list[GpuProcess], why: str
@@ -89,11 +96,14 @@ class Deeds:
             case Resume(pids=[pid]):
                 resume = not isinstance(deed, Settle)
                 await self._suspending.finish(tenant, pid, resume, deed.deadline)
-            case Terminate():
+            case Terminate(cause=cause) if processes:
                 await self._terminate(tenant, processes, why)
+                is_own_doing = isinstance(cause, OverLimit) or tenant.binding.is_deleted
+                if tenant.container and not is_own_doing:
+                    self._node.reporter.disruption(tenant.container, why)
 
     async def _terminate(self, tenant: Tenant, processes: list[GpuProcess], why: str) -> None:
-        await self.tell(tenant, [process.handle.pid for process in processes], why)
+        await self.tell(tenant, [process.handle.pid for process in processes], why, is_last=True)
         await self._mps.terminate(tenant, [process.handle for process in processes])
         spared = []
         for process in processes:

@@ -84,7 +84,7 @@ def _to_address(_context: click.Context, _option: click.Parameter, text: str) ->
 @option(
     "--suspend-timeout",
     type=click.FloatRange(0.1),
-    default=3600,
+    show_default="never",
     help="Seconds after which a process that is still suspended is ended.",
 )
 @option(

@@ -6,10 +6,13 @@ from contextlib import suppress
 
 from sublet.kube.api import Api, ApiError
 from sublet.kube.condition import STOPPED, NodeCondition
+from sublet.kube.disruptions import mark_disrupted
 from sublet.kube.events import Events
 from sublet.kube.pods import PodWatch
 from sublet.reporting.reports import Reporter
+from sublet.reporting.subjects import Container
 from sublet.settings import Settings
+from sublet.system.tasks import spawn
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,10 @@ class Cluster:
         self.events = Events(self.api, settings.node_name, bool(settings.simulate))
         self.condition = NodeCondition(self.api, settings.node_name)
         reporter.on_notice.append(self.events.add)
+        reporter.on_disruption.append(self._mark_disrupted)
+
+    def _mark_disrupted(self, container: Container, why: str) -> None:
+        spawn(mark_disrupted(self.api, container, why))
 
     async def leave(self) -> None:
         """KAI ignores timestamps, so a True left behind would stay valid for ever."""

@@ -5,9 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
-from sublet.kube.api import MERGE, STRATEGIC_MERGE, Api, ApiError, Json
+from sublet.kube.api import MERGE, STRATEGIC_MERGE, Api, ApiError, Json, timestamp
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +85,6 @@ def _updated(resource: Json, kind: str, verdict: Verdict) -> Json | None:
     }
     if new.items() <= old.items():
         return None
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = timestamp()
     since = old.get("lastTransitionTime", now) if old.get("status") == new["status"] else now
     return new | {"lastTransitionTime": since}

@@ -5,9 +5,8 @@ import logging
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from datetime import UTC, datetime
 
-from sublet.kube.api import Api, ApiError, Json
+from sublet.kube.api import Api, ApiError, Json, timestamp
 from sublet.reporting.reports import Notice
 from sublet.system.tasks import RateLimit
 
@@ -64,7 +63,7 @@ class Events:
         try:
             await self._api.request("POST", f"/api/v1/namespaces/{namespace}/events", event)
         except ApiError as error:
-            if error.status in (0, 401, 429) or error.status >= 500:
+            if error.may_pass:
                 self._unreachable_at = time.monotonic()
                 return False
             if error.status == 403 and time.monotonic() - self._unreachable_at < WARM_UP_SECONDS:
@@ -90,7 +89,7 @@ class Events:
         about = {"kind": "Node", "name": self._node_name, "uid": self._node_name}
         if pod := notice.subject and notice.subject.container:
             about = {"kind": "Pod", "name": pod.pod, "uid": pod.pod_uid, "namespace": pod.namespace}
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = timestamp()
         return {
             "metadata": {
                 "name": f"{about['name'][:200].rstrip('.-')}.{time.time_ns():x}",

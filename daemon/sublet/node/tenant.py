@@ -31,6 +31,7 @@ class Binding:
     stderr: tuple[int, int] | None = None  # device and inode of the one that it started with
     suspended: dict[int, Suspended] = field(default_factory=dict)  # by PID
     is_deleted: bool = False  # its Pod is
+    termination_log: str | None = None  # the runtime tells each daemon anew
 
     def checkpoint_lock(self, pid: int) -> Path:
         return self.folder / f"checkpoint-{pid}"

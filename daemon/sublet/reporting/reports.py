@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from sublet.reporting.subjects import Subject
+from sublet.reporting.subjects import Container, Subject
 
 log = logging.getLogger("sublet")
 
@@ -79,6 +79,7 @@ class Reporter:
         self.on_progress: list[Callable[[Story], None]] = []  # worth keeping, should we crash
         self.on_story: list[Callable[[Story], None]] = []
         self.on_refused_allocation: list[Callable[[str, str], None]] = []  # tenant ID, GPU
+        self.on_disruption: list[Callable[[Container, str], None]] = []
 
     def notice(self, notice: Notice) -> None:
         fields = {
@@ -99,6 +100,10 @@ class Reporter:
 
     def refused_allocation(self, tenant: str, uuid: str) -> None:
         announce(self.on_refused_allocation, tenant, uuid)
+
+    def disruption(self, container: Container, why: str) -> None:
+        """Processes of it were ended through no fault of their own."""
+        announce(self.on_disruption, container, why)
 
 
 def announce(subscribers: list[Callable[..., None]], *news: object) -> None:

@@ -17,6 +17,7 @@ from sublet.services.lifetimes import Lifetimes
 from sublet.services.mps import Mps
 from sublet.settings import Engine
 from sublet.sources.container_processes import find_process, process_of
+from sublet.system import termination_log
 from sublet.system.procfs import Handle
 from sublet.system.tasks import exit_of, spawn
 from sublet_statemachine.annotations import Reading, read_container
@@ -174,9 +175,12 @@ class Containers:
         """A reply that was lost leaves a tenant on record whose container has none of it."""
         tenant, ours = self._tenants.get(container.id), self._node.settings.state.root
         # Any mount of ours will do: the release that admitted it may have given it others.
-        if tenant and not any(Path(each.source).is_relative_to(ours) for each in container.mounts):
+        sources = [each.source for each in container.mounts]
+        if tenant and not any(Path(source).is_relative_to(ours) for source in sources):
             self._node.tenants.release(tenant)
             return None
+        if tenant and (ids := tenant.container):
+            tenant.binding.termination_log = termination_log.find(sources, ids.pod_uid, ids.name)
         return tenant
 
     def _release_predecessors(self, pod_uid: str, name: str) -> None:

@@ -24,7 +24,7 @@ def tell(pids: Iterable[int], line: str, known_log: FileId | None) -> None:
                 file = os.fstat(place)
                 if _id_of(file) not in told and _is_log_of(pid, file, known_log):
                     told.add(_id_of(file))
-                    _append(place, line)
+                    append(place, line)
             finally:
                 os.close(place)
 
@@ -54,7 +54,7 @@ def _is_log_of(pid: int, file: os.stat_result, known_log: FileId | None) -> bool
     )
 
 
-def _append(place: int, line: str) -> None:
+def append(place: int, line: str) -> None:
     flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
     fd = os.open(f"/proc/self/fd/{place}", flags)
     try:

@@ -22,15 +22,7 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [request.name]
       reason: Forbidden
       message: sublet may update only the Node that its token is bound to
-    - expression: >-
-        [[variables.new, variables.old], [variables.old, variables.new]].all(pair,
-          pair[0].metadata.all(key, key == 'managedFields' ||
-            key in pair[1].metadata && pair[0].metadata[key] == pair[1].metadata[key]) &&
-          pair[0].status.all(key, key == 'conditions' ||
-            key in pair[1].status && pair[0].status[key] == pair[1].status[key]) &&
-          pair[0].status.?conditions.orValue([]).all(condition,
-            condition.type == 'gpu-fractioning.nvidia.com/Ready' ||
-            condition in pair[1].status.?conditions.orValue([])))
+    - expression: {{ include "sublet.onlyCondition" "gpu-fractioning.nvidia.com/Ready" | toJson }}
       reason: Forbidden
       message: sublet may change only its own condition
 ---
