@@ -10,24 +10,22 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent
 LIBRARIES = {
-    "daemon/sublet/guard/libsublet.so": ["guard"],
-    "daemon/sublet/guard/libsublet-spill.so": ["guard", "guard/spill"],
+    "daemon/sublet/guard/libsublet.so": ["guard", "guard/*"],
     "simulator/sublet_simulator/libcuda.so.1": ["simulator/driver", "simulator/driver/cuda"],
     "simulator/sublet_simulator/libnvidia-ml.so.1": ["simulator/driver", "simulator/driver/nvml"],
 }
 C_FLAGS = [
     *("-target", f"{platform.machine()}-linux-gnu.2.17"),
-    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-s", "-Wall", "-Wextra", "-Werror"),
+    *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-flto", "-s", "-Wall", "-Wextra", "-Werror"),
     *("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic"),
 ]
 
 
 def compile_library(output: Path, folders: list[str]) -> None:
-    sources = sorted(source for folder in folders for source in (ROOT / folder).glob("*.c"))
-    defines = ["-DSPILL"] if "guard/spill" in folders else []
+    sources = sorted(source for folder in folders for source in ROOT.glob(f"{folder}/*.c"))
     # Running processes may have the old file mapped, so it is replaced and never rewritten.
     fresh = output.with_name(f"new-{output.name}")
-    compiler = [sys.executable, "-m", "ziglang", "cc", *C_FLAGS, *defines]
+    compiler = [sys.executable, "-m", "ziglang", "cc", *C_FLAGS, f"-I{ROOT / folders[0]}"]
     subprocess.run([*compiler, f"-Wl,-soname,{output.name}", "-o", fresh, *sources], check=True)
     fresh.replace(output)
 

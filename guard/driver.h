@@ -1,4 +1,5 @@
-/* The slice of the CUDA driver's and NVML's interfaces that the guard uses. */
+/* The slice of the CUDA driver's and NVML's interfaces that the guard uses.
+ * tests/guard/test_nvidia_headers.py checks all of it against NVIDIA's headers. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,22 +12,82 @@ typedef unsigned long long CUdeviceptr;
 typedef unsigned long long CUhandle; /* of a virtual-memory allocation */
 typedef void *CUcontext, *CUstream, *CUpool, *CUarray, *CUgraph, *CUgraphExec, *CUgraphNode;
 
+/* Each has the name that NVIDIA gives it. */
 enum {
     CUDA_SUCCESS = 0,
-    CUDA_OUT_OF_MEMORY = 2,
-    CUDA_NOT_INITIALIZED = 3,
-    CUDA_MPS_CONNECTION_FAILED = 805,
+    CUDA_ERROR_OUT_OF_MEMORY = 2,
+    CUDA_ERROR_NOT_INITIALIZED = 3,
+    CUDA_ERROR_NOT_SUPPORTED = 801,
+    CUDA_ERROR_MPS_CONNECTION_FAILED = 805,
     NVML_SUCCESS = 0,
-    NVML_UNINITIALIZED = 1,
-    LOCATION_DEVICE = 1,
-    CAPTURE_RELAXED = 2,
+
+    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
+    CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133,
+    CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134,
+
+    CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+    CU_MEM_ALLOCATION_TYPE_MANAGED = 2,
+    CU_MEM_LOCATION_TYPE_DEVICE = 1,
+    CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
+    CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN = 6,
+    CU_MEM_ACCESS_FLAGS_PROT_READ = 1,
+    CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+    CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5,
+    CU_MEMPOOL_ATTR_USED_MEM_CURRENT = 7,
+
+    CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT = 2,
+    CU_GRAPH_NODE_TYPE_GRAPH = 4,
+    CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10,
+    CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD = 2,
+
+    CUDA_ARRAY3D_LAYERED = 0x01,
+    CUDA_ARRAY3D_CUBEMAP = 0x04,
+    CUDA_ARRAY3D_SPARSE = 0x40,
+    CUDA_ARRAY3D_DEFERRED_MAPPING = 0x80,
+    CU_AD_FORMAT_UNSIGNED_INT8 = 0x01,
+    CU_AD_FORMAT_UNSIGNED_INT16 = 0x02,
+    CU_AD_FORMAT_UNSIGNED_INT32 = 0x03,
+    CU_AD_FORMAT_SIGNED_INT8 = 0x08,
+    CU_AD_FORMAT_SIGNED_INT16 = 0x09,
+    CU_AD_FORMAT_SIGNED_INT32 = 0x0a,
+    CU_AD_FORMAT_HALF = 0x10,
+    CU_AD_FORMAT_FLOAT = 0x20,
+    CU_AD_FORMAT_UNORM_INT8X1 = 0xc0,
+    CU_AD_FORMAT_UNORM_INT8X4 = 0xc2,
+    CU_AD_FORMAT_UNORM_INT16X1 = 0xc3,
+    CU_AD_FORMAT_UNORM_INT16X4 = 0xc5,
+    CU_AD_FORMAT_SNORM_INT8X1 = 0xc6,
+    CU_AD_FORMAT_SNORM_INT8X4 = 0xc8,
+    CU_AD_FORMAT_SNORM_INT16X1 = 0xc9,
+    CU_AD_FORMAT_SNORM_INT16X4 = 0xcb,
 };
 
 #define PER_THREAD_STREAM ((CUstream)2)
 
+struct location {
+    int type;
+    union {
+        int id;
+        unsigned char device_of_domain;
+    };
+};
+
 /* How the properties of a pool and of a virtual-memory allocation both begin. */
 struct placement {
-    int allocation_type, handle_types, location_type, location_id;
+    int allocation_type, handle_types;
+    struct location location;
+};
+
+struct allocation_properties {
+    struct placement placement;
+    uint64_t rest[2];
+};
+
+struct access {
+    struct location location;
+    int flags;
 };
 
 struct array_2d {
@@ -39,12 +100,29 @@ struct array_3d {
     unsigned format, channels, flags;
 };
 
+struct legacy_array_2d {
+    unsigned width, height, format, channels;
+};
+
+struct legacy_array_3d {
+    unsigned width, height, depth, format, channels, flags;
+};
+
 struct allocation_node {
     struct placement placement;
     char rest_of_pool_properties[72];
-    const void *access;
+    const struct access *access;
     size_t access_count, size;
     CUdeviceptr address;
+};
+
+/* How the parameters of an instantiation begin. */
+struct instantiation {
+    uint64_t flags;
+};
+
+struct uuid {
+    uint8_t bytes[16];
 };
 
 struct nvml_memory {
@@ -59,118 +137,123 @@ struct nvml_memory_v2 {
 /* A call that takes a stream has a twin for programs built with per-thread default streams. */
 #define WITH_PTSZ(X, name, ...) X(name, __VA_ARGS__) X(name##_ptsz, __VA_ARGS__)
 
-#ifdef SPILL
-#define SPILL_HOOKS(X)                                                                             \
-    WITH_PTSZ(X, cuStreamBeginCapture, CUstream, int)                                              \
-    WITH_PTSZ(X, cuStreamBeginCapture_v2, CUstream, int)                                           \
-    WITH_PTSZ(X, cuStreamBeginCaptureToGraph, CUstream, CUgraph, void *, void *, size_t, int)      \
-    WITH_PTSZ(X, cuStreamEndCapture, CUstream, CUgraph *)                                          \
-    X(cuMemGetAddressRange_v2, CUdeviceptr *, size_t *, CUdeviceptr)                               \
-    X(cuIpcGetMemHandle, void *, CUdeviceptr)                                                      \
-    X(cuMemGetHandleForAddressRange, void *, CUdeviceptr, size_t, int, unsigned long long)
-#define SPILL_CALLS(X)                                                                             \
-    X(cuCtxSetCurrent, CUcontext)                                                                  \
-    X(cuCtxSynchronize, void)                                                                      \
-    X(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)         \
-    X(cuMemAddressFree, CUdeviceptr, size_t)                                                       \
-    X(cuMemSetAccess, CUdeviceptr, size_t, const int *, size_t)                                    \
-    X(cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)
-#else
-#define SPILL_HOOKS(X)
-#define SPILL_CALLS(X)
-#endif
+/* In those twins, the null stream stands for the calling thread's own. */
+static inline CUstream per_thread(CUstream stream) { return stream ? stream : PER_THREAD_STREAM; }
 
-#define CUDA_HOOKS(X)                                                                              \
-    SPILL_HOOKS(X)                                                                                 \
+/* To hook a function, list it here and define it under the same name. It may take up to six
+ * parameters, each an integer or a pointer. */
+/* clang-format off */
+#define HOOKS(X)                                                                                   \
     X(cuInit, unsigned)                                                                            \
     X(cuGetProcAddress, const char *, void **, int, uint64_t)                                      \
     X(cuGetProcAddress_v2, const char *, void **, int, uint64_t, int *)                            \
+    X(cuDeviceTotalMem, unsigned *, CUdevice)                                                      \
     X(cuDeviceTotalMem_v2, size_t *, CUdevice)                                                     \
+    X(cuMemGetInfo, unsigned *, unsigned *)                                                        \
     X(cuMemGetInfo_v2, size_t *, size_t *)                                                         \
     X(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                                             \
     X(cuDevicePrimaryCtxRelease, CUdevice)                                                         \
     X(cuDevicePrimaryCtxRelease_v2, CUdevice)                                                      \
     X(cuDevicePrimaryCtxReset, CUdevice)                                                           \
     X(cuDevicePrimaryCtxReset_v2, CUdevice)                                                        \
+    X(cuCtxCreate, CUcontext *, unsigned, CUdevice)                                                \
     X(cuCtxCreate_v2, CUcontext *, unsigned, CUdevice)                                             \
     X(cuCtxCreate_v3, CUcontext *, void *, int, unsigned, CUdevice)                                \
     X(cuCtxCreate_v4, CUcontext *, void *, unsigned, CUdevice)                                     \
+    X(cuGLCtxCreate, CUcontext *, unsigned, CUdevice)                                              \
+    X(cuGLCtxCreate_v2, CUcontext *, unsigned, CUdevice)                                           \
+    X(cuVDPAUCtxCreate, CUcontext *, unsigned, CUdevice, uint32_t, void *)                         \
+    X(cuVDPAUCtxCreate_v2, CUcontext *, unsigned, CUdevice, uint32_t, void *)                      \
+    X(cuCtxAttach, CUcontext *, unsigned)                                                          \
+    X(cuCtxDetach, CUcontext)                                                                      \
+    X(cuCtxDestroy, CUcontext)                                                                     \
     X(cuCtxDestroy_v2, CUcontext)                                                                  \
+    X(cuGreenCtxCreate, void **, void *, CUdevice, unsigned)                                       \
+    X(cuGreenCtxDestroy, void *)                                                                   \
+    X(cuMemAlloc, unsigned *, unsigned)                                                            \
     X(cuMemAlloc_v2, CUdeviceptr *, size_t)                                                        \
+    X(cuMemAllocPitch, unsigned *, unsigned *, unsigned, unsigned, unsigned)                       \
     X(cuMemAllocPitch_v2, CUdeviceptr *, size_t *, size_t, size_t, unsigned)                       \
     X(cuMemAllocManaged, CUdeviceptr *, size_t, unsigned)                                          \
+    X(cuMemFree, unsigned)                                                                         \
     X(cuMemFree_v2, CUdeviceptr)                                                                   \
+    X(cuArrayCreate, CUarray *, const struct legacy_array_2d *)                                    \
     X(cuArrayCreate_v2, CUarray *, const struct array_2d *)                                        \
+    X(cuArray3DCreate, CUarray *, const struct legacy_array_3d *)                                  \
     X(cuArray3DCreate_v2, CUarray *, const struct array_3d *)                                      \
     X(cuMipmappedArrayCreate, CUarray *, const struct array_3d *, unsigned)                        \
     X(cuArrayDestroy, CUarray)                                                                     \
     X(cuMipmappedArrayDestroy, CUarray)                                                            \
-    X(cuMemCreate, CUhandle *, size_t, const struct placement *, unsigned long long)               \
+    X(cuMemCreate, CUhandle *, size_t, const struct allocation_properties *, unsigned long long)   \
     X(cuMemRelease, CUhandle)                                                                      \
     X(cuMemRetainAllocationHandle, CUhandle *, void *)                                             \
     X(cuMemMap, CUdeviceptr, size_t, size_t, CUhandle, unsigned long long)                         \
     X(cuMemUnmap, CUdeviceptr, size_t)                                                             \
     X(cuMemPoolCreate, CUpool *, const struct placement *)                                         \
     X(cuMemPoolDestroy, CUpool)                                                                    \
+    X(cuMemGetDefaultMemPool, CUpool *, struct location *, int)                                    \
+    X(cuMemGetMemPool, CUpool *, struct location *, int)                                           \
     WITH_PTSZ(X, cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                 \
     WITH_PTSZ(X, cuMemAllocFromPoolAsync, CUdeviceptr *, size_t, CUpool, CUstream)                 \
     WITH_PTSZ(X, cuMemFreeAsync, CUdeviceptr, CUstream)                                            \
     X(cuGraphInstantiate, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t)                   \
     X(cuGraphInstantiate_v2, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t)                \
     X(cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long)                     \
-    WITH_PTSZ(X, cuGraphInstantiateWithParams, CUgraphExec *, CUgraph, uint64_t *)                 \
+    WITH_PTSZ(X, cuGraphInstantiateWithParams, CUgraphExec *, CUgraph, struct instantiation *)     \
+    X(cuGraphExecUpdate, CUgraphExec, CUgraph, CUgraphNode *, int *)                               \
+    X(cuGraphExecUpdate_v2, CUgraphExec, CUgraph, void *)                                          \
     WITH_PTSZ(X, cuGraphUpload, CUgraphExec, CUstream)                                             \
     WITH_PTSZ(X, cuGraphLaunch, CUgraphExec, CUstream)                                             \
-    X(cuGraphExecDestroy, CUgraphExec)
+    X(cuGraphExecDestroy, CUgraphExec)                                                             \
+    X(nvmlDeviceGetMemoryInfo, void *, struct nvml_memory *)                                       \
+    X(nvmlDeviceGetMemoryInfo_v2, void *, struct nvml_memory_v2 *)
 
-#define CUDA_CALLS(X)                                                                              \
-    SPILL_CALLS(X)                                                                                 \
-    X(cuDeviceGetUuid, uint8_t *, CUdevice)                                                        \
+/* Hooks that only a tenant with MAY_SPILL gets. */
+#define SPILL_HOOKS(X)                                                                             \
+    WITH_PTSZ(X, cuStreamBeginCapture, CUstream)                                                   \
+    WITH_PTSZ(X, cuStreamBeginCapture_v2, CUstream, int)                                           \
+    WITH_PTSZ(X, cuStreamBeginCaptureToGraph, CUstream, CUgraph, void *, void *, size_t, int)      \
+    WITH_PTSZ(X, cuStreamBeginRecaptureToGraph, CUstream, int, CUgraph, void *, void *)            \
+    WITH_PTSZ(X, cuStreamBeginCaptureToCig, CUstream, void *)                                      \
+    WITH_PTSZ(X, cuStreamEndCapture, CUstream, CUgraph *)                                          \
+    X(cuMemGetAddressRange_v2, CUdeviceptr *, size_t *, CUdeviceptr)                               \
+    X(cuIpcGetMemHandle, void *, CUdeviceptr)                                                      \
+    X(cuMemGetHandleForAddressRange, void *, CUdeviceptr, size_t, int, unsigned long long)
+
+/* What the guard only calls. */
+#define CALLS(X)                                                                                   \
+    X(cuDeviceGetUuid, struct uuid *, CUdevice)                                                    \
     X(cuDeviceGetAttribute, int *, int, CUdevice)                                                  \
     X(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *)                                     \
     X(cuCtxGetCurrent, CUcontext *)                                                                \
+    X(cuCtxSetCurrent, CUcontext)                                                                  \
     X(cuCtxGetDevice, CUdevice *)                                                                  \
     X(cuCtxPushCurrent_v2, CUcontext)                                                              \
     X(cuCtxPopCurrent_v2, CUcontext *)                                                             \
+    X(cuCtxSynchronize, void)                                                                      \
     X(cuStreamGetCtx, CUstream, CUcontext *)                                                       \
     X(cuStreamIsCapturing, CUstream, int *)                                                        \
     X(cuStreamSynchronize, CUstream)                                                               \
     X(cuThreadExchangeStreamCaptureMode, int *)                                                    \
+    X(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)         \
+    X(cuMemAddressFree, CUdeviceptr, size_t)                                                       \
+    X(cuMemSetAccess, CUdeviceptr, size_t, const struct access *, size_t)                          \
+    X(cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)                            \
     X(cuDeviceGetMemPool, CUpool *, CUdevice)                                                      \
     X(cuDeviceGetDefaultMemPool, CUpool *, CUdevice)                                               \
-    X(cuMemPoolGetAttribute, CUpool, int, uint64_t *)                                              \
+    X(cuMemPoolGetAttribute, CUpool, int, void *)                                                  \
     X(cuMemPoolTrimTo, CUpool, size_t)                                                             \
-    X(cuDeviceGetGraphMemAttribute, CUdevice, int, uint64_t *)                                     \
+    X(cuDeviceGetGraphMemAttribute, CUdevice, int, void *)                                         \
     X(cuDeviceGraphMemTrim, CUdevice)                                                              \
     X(cuGraphGetNodes, CUgraph, CUgraphNode *, size_t *)                                           \
     X(cuGraphNodeGetType, CUgraphNode, int *)                                                      \
-    X(cuGraphMemAllocNodeGetParams, CUgraphNode, struct allocation_node *)
+    X(cuGraphChildGraphNodeGetGraph, CUgraphNode, CUgraph *)                                       \
+    X(cuGraphMemAllocNodeGetParams, CUgraphNode, struct allocation_node *)                         \
+    X(nvmlDeviceGetUUID, void *, char *, unsigned)
 
-#define NVML_HOOKS(X)                                                                              \
-    X(nvmlDeviceGetMemoryInfo, void *, struct nvml_memory *)                                       \
-    X(nvmlDeviceGetMemoryInfo_v2, void *, struct nvml_memory_v2 *)
+#define ALL_FUNCTIONS(X) HOOKS(X) SPILL_HOOKS(X) CALLS(X)
 
-#define NVML_CALLS(X) X(nvmlDeviceGetUUID, void *, char *, unsigned)
-
-#define EXPORT __attribute__((visibility("default")))
-
-#define DECLARE_HOOK(name, ...) EXPORT int name(__VA_ARGS__);
-CUDA_HOOKS(DECLARE_HOOK)
-NVML_HOOKS(DECLARE_HOOK)
-
-#define DECLARE_POINTER(name, ...) int (*name)(__VA_ARGS__);
-struct cuda {
-    CUDA_HOOKS(DECLARE_POINTER)
-    CUDA_CALLS(DECLARE_POINTER)
-};
-struct nvml {
-    NVML_HOOKS(DECLARE_POINTER)
-    NVML_CALLS(DECLARE_POINTER)
-};
-
-/* The real functions. One that the driver lacks, or whose library is not loaded, fails. */
-const struct cuda *cuda(void);
-const struct nvml *nvml(void);
-
-/* Any real function of the driver, or NULL. */
-void *cuda_function(const char *name);
+#define DECLARE(name, ...) int name(__VA_ARGS__);
+HOOKS(DECLARE)
+SPILL_HOOKS(DECLARE)
+/* clang-format on */

@@ -1,6 +1,6 @@
-/* The three files that a tenant's processes share with the daemon.
- * daemon/sublet/guard/pages.py mirrors this layout. Running guards outlive an upgrade of the
- * daemon, so a change here needs a new PAGES_VERSION and a daemon that still serves the old one. */
+/* The three files that a tenant's processes share with the daemon. daemon/sublet/guard/pages.py
+ * mirrors this layout. Running guards outlive an upgrade of the daemon, so nothing here ever moves:
+ * a file grows only at its end, and a reader ignores the bytes and flags that it does not know. */
 #pragma once
 
 #include <stdatomic.h>
@@ -29,11 +29,11 @@ struct terms {
  * the folder of each of its tenants. Times are CLOCK_MONOTONIC nanoseconds. */
 struct gpu_page {
     int64_t version;
-    _Atomic int64_t headroom;   /* never lent */
+    _Atomic int64_t headroom;     /* never lent */
     _Atomic int64_t frozen_until; /* memory is being freed for a claim: ask before growing */
     _Atomic int64_t measured_at;
     _Atomic int64_t free;
-    _Atomic int64_t claimable; /* free plus borrowed */
+    _Atomic int64_t claimable;          /* free plus borrowed */
     _Atomic int64_t possible_borrowers; /* tenants that could hold more than their request */
 };
 
@@ -49,7 +49,10 @@ enum kind {
 };
 
 /* "ledger": written by the tenant, so the daemon trusts it for that tenant's own sake alone.
- * A process owns slot N by a POSIX lock on byte N, which the kernel drops when it dies. */
+ * A process owns slot N by two locks, which the kernel drops when it dies. A POSIX lock on byte N
+ * names the process, but goes when it closes a descriptor. So it also has a lock that lasts: one of
+ * an open file description, from byte (N + 1) * LASTING_LOCK_STEP, as long as its own PID. */
+#define LASTING_LOCK_STEP ((int64_t)1 << 32)
 struct ledger {
     _Atomic uint32_t slots_used;
     _Atomic uint32_t charges; /* counts them, so that two cannot both take the last of the limit */
@@ -60,4 +63,10 @@ struct ledger {
     struct account {
         _Atomic int64_t bytes[KIND_COUNT];
     } accounts[][MAX_SLOTS];
+};
+
+/* Follows the last GPU's accounts. */
+struct ledger_end {
+    /* The most that the tenant could have had when it first asked for the GPU's size; 0 before. */
+    _Atomic int64_t reach[MAX_GPUS];
 };

@@ -5,8 +5,10 @@ It needs only the standard library, so it runs in Pods too. Allocations return C
 
 import ctypes
 import json
+import mmap
 import os
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -172,14 +174,24 @@ def by_proc_address(size, version):
     return plain(size, ctypes.CFUNCTYPE(c_int)(found.value))
 
 
+def real_address(name):
+    """Where the driver's file says that a function is. No call of the loader would tell."""
+    base, path = (c_void_p * 2).from_address(cuda._handle)
+    with open(ctypes.string_at(path), "rb") as file:  # noqa: PTH123
+        image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    table, count = struct.unpack_from("40xQ12xH", image)
+    sections = [struct.unpack_from("4xI16xQQI", image, table + 64 * i) for i in range(count)]
+    dynamic_symbols = 11
+    _, start, size, link = next(each for each in sections if each[0] == dynamic_symbols)
+    wanted, names = name.encode() + b"\0", sections[link][1]
+    for at, value in struct.iter_unpack("I4xQ8x", image[start : start + size]):
+        if image[names + at : names + at + len(wanted)] == wanted:
+            return base + value
+    raise LookupError(name)
+
+
 def past_the_guard(size):
-    """The guard hooks dlsym, but not glibc's own."""
-    libc = ctypes.CDLL("libc.so.6")
-    libc.dlvsym.restype = c_void_p
-    real_dlsym = ctypes.CFUNCTYPE(c_void_p)(libc.dlvsym(None, b"dlsym", b"GLIBC_2.34"))
-    return plain(
-        size, ctypes.CFUNCTYPE(c_int)(real_dlsym(c_void_p(cuda._handle), b"cuMemAlloc_v2"))
-    )
+    return plain(size, ctypes.CFUNCTYPE(c_int)(real_address("cuMemAlloc_v2")))
 
 
 def grow_stacks(size):

@@ -11,20 +11,14 @@ from sublet.system.files import write_atomically
 LIBRARY = "libsublet.so"
 
 
-def install_libraries(folder: Path) -> tuple[Path, Path]:
-    """The guard, and its build that can spill."""
-    installed = _install(folder, LIBRARY), _install(folder, "libsublet-spill.so")
-    for other in set(folder.iterdir()).difference(installed):
-        other.unlink()  # tenants have links of their own
-    return installed
-
-
-def _install(folder: Path, name: str) -> Path:
+def install_library(folder: Path) -> Path:
     """Named by its content, since a file that tenants have mapped must never change."""
-    content = files(__package__).joinpath(name).read_bytes()
+    content = files(__package__).joinpath(LIBRARY).read_bytes()
     path = folder / f"{hashlib.sha256(content).hexdigest()[:16]}.so"
     if not path.exists() or path.read_bytes() != content:
         write_atomically(path, content, 0o555)
+    for other in set(folder.iterdir()) - {path}:
+        other.unlink()  # tenants have links of their own
     return path
 
 

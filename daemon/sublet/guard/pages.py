@@ -16,12 +16,14 @@ from sublet_statemachine.usage import Account, Usage
 
 PAGES_VERSION = 1
 MAX_SLOTS = 1024
+MAX_GPUS = 32
 
 _LEDGER_HEADER = struct.Struct("II")
 _SLOT = struct.Struct("II")
 _ACCOUNT = struct.Struct("7q")
 _ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
 _FIRST_SLOTS_END = _LEDGER_HEADER.size + 7 * _SLOT.size  # one cache line
+_LEDGER_END = struct.Struct(f"{MAX_GPUS}q")  # only guards use it
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -120,7 +122,7 @@ class TenantPages:
         self._gpus: list[str] = []
         self._parked: Counter[str] = Counter()
         # Read and never mapped: the tenant could shrink the file under us.
-        ledger_size = _ACCOUNTS_OFFSET + gpu_count * MAX_SLOTS * _ACCOUNT.size
+        ledger_size = _ACCOUNTS_OFFSET + gpu_count * MAX_SLOTS * _ACCOUNT.size + _LEDGER_END.size
         self._ledger = os.fdopen(_open(folder / "ledger", ledger_size, 0o666), "rb", buffering=0)
 
     def assign(self, gpus: Sequence[str], claim_timeout: float) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 
-from sublet.guard.folder import furnish, install_libraries
+from sublet.guard.folder import furnish, install_library
 from sublet.guard.opening import Opener
 from sublet.node.grant import Grant
 from sublet.node.injection import Injection, injection_for
@@ -13,7 +13,7 @@ from sublet.node.tenants import erase
 from sublet.reporting.reports import Kind, Notice, Story
 from sublet.reporting.subjects import Subject
 from sublet_statemachine import admission
-from sublet_statemachine.fraction import Fraction, OnReclaim, RefusedError
+from sublet_statemachine.fraction import Fraction, RefusedError
 from sublet_statemachine.sizes import format_size
 
 
@@ -22,7 +22,7 @@ class Admission:
         self._node = node
         self._opener = Opener(node.settings.state.spare)
         self._opener.restock()
-        self.library, self._spill_library = install_libraries(node.settings.state.libraries)
+        self.library = install_library(node.settings.state.libraries)
 
     def admit(
         self, subject: Subject, fraction: Fraction, priority: int | None
@@ -38,9 +38,7 @@ class Admission:
             tenant = Tenant(folder.name, grant, Binding(folder, opened.pages, opened.listener))
             given = injection_for(tenant, node.settings.state, node.files)
             pages = [gpu.page.path for gpu in node.gpus.of(tenant)]
-            spills = fraction.on_reclaim is OnReclaim.SPILL
-            library = self._spill_library if spills else self.library
-            furnish(folder, library, pages, given.preloads, given.environment)
+            furnish(folder, self.library, pages, given.preloads, given.environment)
             node.tenants.store(tenant)
         except OSError as error:
             erase(folder)

@@ -1,4 +1,0 @@
-#pragma once
-
-/* Starts the thread that takes the daemon's orders, unless it runs already. */
-void listener_start(void);
