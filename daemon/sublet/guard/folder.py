@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 
+from sublet.guard.access import KEY_VARIABLE
 from sublet.system.files import write_atomically
 
 LIBRARY = "libsublet.so"
@@ -32,9 +33,10 @@ def furnish(
     (folder / LIBRARY).hardlink_to(library)
     for index, page in enumerate(gpu_pages):
         (folder / f"gpu{index}").hardlink_to(page)
+    public = {key: value for key, value in environment.items() if key != KEY_VARIABLE}
     texts = {
         "preload": " ".join(preloads),
-        "environ": "".join(f"{key}={value}\n" for key, value in environment.items()),
+        "environ": "".join(f"{key}={value}\n" for key, value in public.items()),
     }
     for name, text in texts.items():
         (folder / name).write_bytes(os.fsencode(text))

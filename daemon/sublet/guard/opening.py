@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from sublet.guard import access
 from sublet.guard.pages import TenantPages
 from sublet.system.files import listen_at
 
@@ -17,7 +18,7 @@ class OpenFolder:
     def __init__(self, folder: Path, gpu_count: int) -> None:
         folder.mkdir(exist_ok=True)
         self.pages = TenantPages(folder, gpu_count)
-        self.listener = listen_at(folder / "socket", 0o666)
+        self.listener = listen_at(access.followed(folder / "socket"), 0o666)
 
 
 class Opener:
@@ -25,13 +26,19 @@ class Opener:
         self._path = private / "folder"  # or anybody could open the next tenant's ledger
         self._spare: OpenFolder | None = None
 
-    def create(self, folder: Path, gpu_count: int) -> OpenFolder:
+    def create(self, folder: Path, gpu_count: int, is_container: bool) -> OpenFolder:
         asyncio.get_running_loop().call_later(RESTOCK_SECONDS, self.restock)
+        place = access.private_way(folder) if is_container else folder
         if self._spare and gpu_count == 1:
-            spare, self._spare = self._spare, None
-            self._path.rename(folder)
-            return spare
-        return OpenFolder(folder, gpu_count)
+            opened, self._spare = self._spare, None
+            self._path.rename(place)
+        else:
+            opened = OpenFolder(place, gpu_count)
+        if is_container:
+            access.link_to_private(folder)
+        else:
+            access.close_off_command(folder)  # before anybody has learnt its name
+        return opened
 
     def restock(self) -> None:
         if not self._spare:

@@ -1,16 +1,17 @@
 """The pages shared with running guards. guard/pages.h defines the layout."""
 
 import ctypes
-import fcntl
 import mmap
 import os
 import struct
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntFlag
 from pathlib import Path
 
+from sublet.guard.access import followed
+from sublet.guard.slots import SlotOwners
 from sublet.system.errors import StartError
 from sublet_statemachine.usage import Account, Usage
 
@@ -24,7 +25,6 @@ _ACCOUNT = struct.Struct("7q")
 _ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
 _FIRST_SLOTS_END = _LEDGER_HEADER.size + 7 * _SLOT.size  # one cache line
 _LEDGER_END = struct.Struct(f"{MAX_GPUS}q")  # only guards use it
-_FLOCK = struct.Struct("hhqqi4x")
 
 
 class Flags(IntFlag):
@@ -122,8 +122,10 @@ class TenantPages:
         self._gpus: list[str] = []
         self._parked: Counter[str] = Counter()
         # Read and never mapped: the tenant could shrink the file under us.
+        ledger = followed(folder / "ledger")
         ledger_size = _ACCOUNTS_OFFSET + gpu_count * MAX_SLOTS * _ACCOUNT.size + _LEDGER_END.size
-        self._ledger = os.fdopen(_open(folder / "ledger", ledger_size, 0o666), "rb", buffering=0)
+        self._ledger = os.fdopen(_open(ledger, ledger_size, 0o666), "rb", buffering=0)
+        self._slot_owners = SlotOwners(self._ledger)
 
     def assign(self, gpus: Sequence[str], claim_timeout: float) -> None:
         self._gpus = list(gpus)
@@ -155,7 +157,7 @@ class TenantPages:
     def publish(self, uuid: str, used: Mapping[int, int], activity: bytes) -> None:
         """Tells the guards what NVML measured, by PID, after `activity` was read."""
         share = self._shares[self._gpus.index(uuid)]
-        slots, changes = self._owners(), _read_slots(activity)
+        slots, changes = self._owners(used), _read_slots(activity)
         for pid, size in used.items():
             if pid in slots and slots[pid] < len(changes):
                 share.measured[slots[pid]] = changes[slots[pid]][0] << 32 | -(-size // 1024)
@@ -172,16 +174,9 @@ class TenantPages:
             accounts[pid] = Account(allocated + pooled, in_call, spilled, spillable, spare)
         return accounts
 
-    def _owners(self) -> dict[int, int]:
-        """Slots by PID. The kernel says who holds each lock, in our PID namespace."""
-        owners = {}
-        for slot, (_, live) in enumerate(_read_slots(self.activity())):
-            if live:
-                question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, slot, 1, 0)
-                lock, *_, pid = _FLOCK.unpack(fcntl.fcntl(self._ledger, fcntl.F_GETLK, question))
-                if lock != fcntl.F_UNLCK:
-                    owners[pid] = slot
-        return owners
+    def _owners(self, candidates: Iterable[int] = ()) -> dict[int, int]:
+        slots = enumerate(_read_slots(self.activity()))
+        return self._slot_owners.find((slot for slot, (_, live) in slots if live), candidates)
 
 
 def has_call_under_way(activity: bytes) -> bool:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sublet.guard.access import KEY_VARIABLE, key_of
 from sublet.guard.folder import LIBRARY
+from sublet.guard.own_preloads import PRELOAD_FILE
 from sublet.node.tenant import Tenant
 from sublet.nvidia.driver_files import DriverFiles
 from sublet.nvidia.mps_control import SHARED_PIPES
@@ -42,6 +44,7 @@ def injection_for(tenant: Tenant, state: StateDir, driver: DriverFiles) -> Injec
         environment["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(tenant.fraction.sm_limit)
     pipes = _pipe_folder(tenant, state)
     if not tenant.container:
+        environment[KEY_VARIABLE] = key_of(tenant.binding.folder)
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(tenant.shares)
         # A folder with no MPS in it keeps a time-slicing tenant out of anybody else's.
         environment["CUDA_MPS_PIPE_DIRECTORY"] = str(pipes or tenant.binding.folder)
@@ -57,7 +60,7 @@ def injection_for(tenant: Tenant, state: StateDir, driver: DriverFiles) -> Injec
         )
     if preloads:
         # Unlike LD_PRELOAD this survives `env -i`, sudo and sshd, and musl ignores it.
-        mounts.append(Mount(tenant.binding.folder / "preload", Path("/etc/ld.so.preload")))
+        mounts.append(Mount(tenant.binding.folder / "preload", PRELOAD_FILE))
     if driver.folder:
         mounts.append(Mount(driver.folder, DRIVER_FOLDER, writable=True))
     if pipes:
