@@ -20,6 +20,10 @@ class StateDir:
         return self.root / "tenants"
 
     @property
+    def private(self) -> Path:
+        return self.root / "private"
+
+    @property
     def gpus(self) -> Path:
         return self.root / "gpus"
 

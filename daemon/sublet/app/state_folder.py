@@ -20,6 +20,7 @@ def take_state_dir(state: StateDir) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         state.tenants.mkdir(0o711, exist_ok=True)
         state.mps.mkdir(0o711, exist_ok=True)
+        state.private.mkdir(0o700, exist_ok=True)
         for private in (state.gpus, state.libraries, state.history, state.uncleared, state.spare):
             private.mkdir(0o700, exist_ok=True)
     except BlockingIOError:

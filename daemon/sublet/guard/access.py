@@ -24,7 +24,11 @@ def close_off_container(folder: Path) -> None:
     """For one that release 8b330cf admitted. Its mount does not notice."""
     if not folder.is_symlink():
         folder.rename(private_way(folder))
-        link_to_private(folder)
+        try:
+            link_to_private(folder)
+        except OSError:
+            private_way(folder).rename(folder)
+            raise
 
 
 def close_off_command(folder: Path) -> None:

@@ -15,7 +15,7 @@ def parse(line: bytes, gpu_count: int) -> tuple[str, int, int]:
     """A message as (verb, GPU, size). Raises ValueError."""
     if not (message := _MESSAGE.fullmatch(line)):
         raise ValueError("malformed message")
-    verb, gpu, size, *_ = *message[1].split(), b"0", b"0"
+    verb, gpu, size, *_ = *bytes(message[1]).split(), b"0", b"0"
     if int(gpu) >= gpu_count:
         raise ValueError("no such GPU")
     return verb.decode(), int(gpu), int(size)

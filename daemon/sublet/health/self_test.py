@@ -68,7 +68,7 @@ class SelfTest:
         folder, uuid = self._node.settings.state.root / "self-test", gpu.uuid
         preloads = [str(folder / LIBRARY), *self._node.files.preloads()]
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+        folder.mkdir(0o700)
         try:
             furnish(folder, self._library, [gpu.page.path], preloads, {})
             pages = TenantPages(folder, 1)

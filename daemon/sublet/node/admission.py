@@ -31,10 +31,9 @@ class Admission:
         node, story = self._node, Story(Kind.ADMISSION, subject)
         granted = admission.admit(fraction, node.gpus.standings())
         grant = Grant(subject, fraction, granted.shares, node.settings.engine, priority)
-        # Unguessable, as a tenant of `sublet exec` has only its folder's name to keep others out.
         folder = node.settings.state.tenants / secrets.token_hex(12)
         try:
-            opened = self._opener.create(folder, len(grant.shares))
+            opened = self._opener.create(folder, len(grant.shares), bool(subject.container))
             tenant = Tenant(folder.name, grant, Binding(folder, opened.pages, opened.listener))
             given = injection_for(tenant, node.settings.state, node.files)
             pages = [gpu.page.path for gpu in node.gpus.of(tenant)]

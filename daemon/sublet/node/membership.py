@@ -89,8 +89,8 @@ class TenantIndex:
     def _by_guard(self, pid: int) -> Iterator[str]:
         """Finds orphans. In mid-exec only the environment tells; setproctitle leaves only maps."""
         for name in ("environ", "maps") if self._commands else ():
-            if guards := _GUARD.findall(procfs.read(pid, name)):
-                yield from (each.decode() for each in guards if each.decode() in self._commands)
+            if guards := procfs.search(pid, name, _GUARD):
+                yield from (each for each in guards if each in self._commands)
                 return
 
 

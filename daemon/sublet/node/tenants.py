@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from sublet.guard import access
 from sublet.guard.pages import Flags
 from sublet.node.gpus import Gpus
 from sublet.node.grant import Grant
@@ -45,9 +45,13 @@ class Tenants(dict[str, Tenant]):
 
     def restore(self) -> None:
         """Takes the tenants of an earlier daemon back. Those that have ended leave soon after."""
+        access.mend_links(self._settings.state.tenants)
         for folder in [path for path in self._settings.state.tenants.iterdir() if path.is_dir()]:
             try:
                 if record := records.read(_record_of(folder), TenantRecord):
+                    if record.subject.container:
+                        with suppress(OSError):  # as on a full disk; the next start tries again
+                            access.close_off_container(folder)
                     self.enter(record.bind(folder))
                 else:
                     self._set_aside(folder, None)
@@ -163,7 +167,7 @@ class Tenants(dict[str, Tenant]):
 def erase(folder: Path) -> None:
     with suppress(OSError):  # the next daemon will find that it has ended
         records.remove(_record_of(folder))
-    shutil.rmtree(folder, ignore_errors=True)
+    access.remove_folder(folder)
 
 
 def _record_of(folder: Path) -> Path:

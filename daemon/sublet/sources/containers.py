@@ -5,8 +5,9 @@ import signal
 from pathlib import Path
 from typing import Any
 
+from sublet.guard.own_preloads import PODS_PRELOAD_FILE, PRELOAD_FILE, add_own_preloads
 from sublet.node.admission import Admission
-from sublet.node.injection import Injection
+from sublet.node.injection import Injection, Mount
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
 from sublet.nri import messages
@@ -65,6 +66,7 @@ class Containers:
                 return messages.CreateReply()
             self._release_predecessors(pod.uid, container.name)
             tenant, given, _ = self._admission.admit(subject, reading.fraction, priority=None)
+            _keep_pods_preload_file(container, given)
             return self._adjustment(tenant, given)
         except RefusedError as refusal:
             self._admission.refuse(subject, refusal)
@@ -80,6 +82,7 @@ class Containers:
                     raise RefusedError(f"{_UNCAPPED}; the kubelet will make it anew")
             elif process:
                 self._lifetimes.anchor(tenant, process)
+                await self._add_own_preloads(tenant, container, process)
                 if tenant.grant.engine is Engine.NATIVE:
                     await self._require_mps()
                 await self._limits.apply(tenant, process.pid)
@@ -90,6 +93,16 @@ class Containers:
             if process:  # CRI-O only logs the error; containerd should get to report it first
                 asyncio.get_running_loop().call_later(0.2, process.send, signal.SIGKILL)
             raise
+
+    async def _add_own_preloads(self, tenant: Tenant, container: Any, process: Handle) -> None:
+        ours = tenant.binding.folder / "preload"
+        try:
+            if any(Path(mount.source) == ours for mount in container.mounts):
+                await add_own_preloads(ours, process.pid)
+        except OSError as error:
+            text = f"its own {PRELOAD_FILE} could not be read: {error.strerror or 'no answer'}"
+            if not process.has_exited():
+                self._node.reporter.notice(Notice("NoOwnPreloads", text, tenant.subject))
 
     async def _require_mps(self) -> None:
         """With no guard to hold it back, a client that finds no MPS silently runs without."""
@@ -131,6 +144,7 @@ class Containers:
             if not tenant:
                 raise RefusedError(_UNCAPPED)
             self._lifetimes.anchor(tenant, process)
+            await self._add_own_preloads(tenant, container, process)
             if (
                 tenant.binding.cgroup
             ):  # we may have been killed between noting a limit and setting it
@@ -205,6 +219,13 @@ class Containers:
         for device in tenant.fraction.devices if self._node.settings.inject_cdi_device else ():
             reply.adjust.cdi_devices.add(name=device if "=" in device else f"{CDI_KIND}={device}")
         return reply
+
+
+def _keep_pods_preload_file(container: Any, given: Injection) -> None:
+    """The runtime puts our mount in the place of the Pod's, which therefore moves aside."""
+    if any(mount.destination == PRELOAD_FILE for mount in given.mounts):
+        theirs = [each for each in container.mounts if Path(each.destination) == PRELOAD_FILE]
+        given.mounts.extend(Mount(Path(each.source), PODS_PRELOAD_FILE) for each in theirs[-1:])
 
 
 def _subject(pod: Any, container: Any) -> Subject:

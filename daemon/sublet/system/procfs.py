@@ -47,9 +47,26 @@ def read(pid: int | str, name: str) -> bytes:
         return b""
 
 
+def search(pid: int, name: str, pattern: re.Pattern[bytes]) -> list[str]:
+    """In one of a process's files. Those of a main thread that has ended alone say nothing."""
+    found = pattern.findall(read(pid, name))
+    if not found and (leader := read_stat(pid)) and leader.exiting:
+        with suppress(OSError):
+            threads = (each.name for each in Path(f"/proc/{pid}/task").iterdir())
+            other = next((each for each in threads if each != str(pid)), pid)
+            found = pattern.findall(read(f"{pid}/task/{other}", name))
+    return [each.decode() for each in found]
+
+
 def container_ids(pid: int) -> list[str]:
     """Outermost first. A container may name the cgroups below its own as it likes."""
-    return [each.decode() for each in _CONTAINER_ID.findall(read(pid, "cgroup"))]
+    return search(pid, "cgroup", _CONTAINER_ID)
+
+
+def own_pid_of(pid: int) -> int:
+    """What the process takes its PID to be."""
+    found = re.search(rb"^NSpid:.*\b(\d+)$", read(pid, "status"), re.MULTILINE)
+    return int(found[1]) if found else pid
 
 
 def all_pids() -> Iterator[int]:
