@@ -18,6 +18,7 @@ C_FLAGS = [
     *("-target", f"{platform.machine()}-linux-gnu.2.17"),
     *("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-flto", "-s", "-Wall", "-Wextra", "-Werror"),
     *("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic"),
+    "-Wl,-z,lazy",  # every process of a tenant loads the guard, and most call next to nothing
 ]
 
 

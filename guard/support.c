@@ -1,8 +1,6 @@
 #include "support.h"
 
 #include <sched.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -38,18 +36,4 @@ void watch_forks(void) {
     static _Atomic bool watching;
     if (__register_atfork && !atomic_exchange(&watching, true))
         __register_atfork(NULL, NULL, forget_parent, NULL);
-}
-
-void complain(const char *format, ...) {
-    char text[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    dprintf(STDERR_FILENO, "sublet: %s\n", text);
-}
-
-bool checked(int result, const char *step) {
-    if (result) complain("the driver could not %s: CUDA error %d", step, result);
-    return !result;
 }

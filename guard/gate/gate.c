@@ -25,15 +25,25 @@ static bool change(enum state from, enum state to) {
     return atomic_compare_exchange_strong(&state, &from, to);
 }
 
-__attribute__((noinline)) static void wait_outside(void) {
-    calls_inside--;
+bool gate_try_to_enter(void) {
+    if (!depth) {
+        calls_inside++;
+        if (state != OPEN) {
+            calls_inside--;
+            return false;
+        }
+    }
+    depth++;
+    return true;
+}
+
+static void wait_outside(void) {
     while (state != OPEN && !(now_ns() > drain_deadline && change(DRAINING, OPEN)))
         sleep_us(POLL_US);
 }
 
 void gate_enter(void) {
-    if (!gate_is_fitted || depth++) return;
-    while (calls_inside++, state != OPEN) wait_outside();
+    while (gate_is_fitted && !gate_try_to_enter()) wait_outside();
 }
 
 void gate_leave(void) {

@@ -10,6 +10,9 @@ extern bool gate_is_fitted;
 void gate_enter(void);
 void gate_leave(void);
 
+/* As gate_enter for a fitted gate, but where that would wait, it fails. */
+bool gate_try_to_enter(void);
+
 /* Between those two: that many graph captures have begun, or ended if it is negative. */
 void gate_count_captures(int change);
 

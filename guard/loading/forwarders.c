@@ -48,11 +48,21 @@ static const struct place *place_of(float stub) {
     return &places[(passed.address - (uint32_t)(uintptr_t)stubs) / STUB_SIZE];
 }
 
-__attribute__((noinline)) static CUresult pass_gate(PARAMETERS, float stub) {
-    gate_enter();
-    CUresult result = ((CUresult (*)(PARAMETERS))place_of(stub)->real)(ARGUMENTS);
+static inline CUresult call_and_leave(PARAMETERS, const struct place *place) {
+    CUresult result = ((CUresult (*)(PARAMETERS))place->real)(ARGUMENTS);
     gate_leave();
     return result;
+}
+
+/* Apart, so that at an open gate the arguments stay where they are. */
+__attribute__((noinline, used)) static CUresult wait_at_gate(PARAMETERS, float stub) {
+    gate_enter();
+    return call_and_leave(ARGUMENTS, place_of(stub));
+}
+
+__attribute__((noinline, used)) static CUresult pass_gate(PARAMETERS, float stub) {
+    if (!gate_try_to_enter()) return wait_at_gate(ARGUMENTS, stub);
+    return call_and_leave(ARGUMENTS, place_of(stub));
 }
 
 __attribute__((noinline)) static CUresult enter_hook(FEW_PARAMETERS, float stub) {
@@ -71,7 +81,7 @@ __attribute__((used)) CUresult forward(PARAMETERS, float stub);
 
 CUresult forward(PARAMETERS, float stub) {
     if (place_of(stub)->hook) return enter_hook(FEW_ARGUMENTS, stub);
-    return pass_gate(ARGUMENTS, stub);
+    __attribute__((musttail)) return pass_gate(ARGUMENTS, stub);
 }
 
 static void *stub_at(int number) { return (char *)stubs + (size_t)number * STUB_SIZE; }

@@ -44,6 +44,7 @@ static bool overwrite(const struct object *object, void *to, const void *from, s
     bool is_protected = !(protection & PROT_WRITE);
     void *pages = (void *)page_of(address);
     size_t length = address + size - (uintptr_t)pages;
+    /* NOLINTNEXTLINE(clang-analyzer-security.MmapWriteExec): other threads may run that page */
     if (is_protected && mprotect(pages, length, protection | PROT_WRITE) != 0)
         return write_as_debugger(address, from, size);
     store_words(to, from, size);

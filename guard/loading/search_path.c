@@ -18,9 +18,11 @@ static struct link_map *object_at(const void *address) {
 static bool origin_of(struct link_map *object, char origin[static PATH_MAX]) {
     if (*object->l_name) return NEXT(dlinfo)(object, RTLD_DI_ORIGIN, origin) == 0;
     ssize_t length = readlink("/proc/thread-self/exe", origin, PATH_MAX - 1);
-    while (length > 0 && origin[--length] != '/') {}
-    if (length >= 0) origin[length] = '\0';
-    return length >= 0;
+    if (length < 0) return false;
+    origin[length] = '\0';
+    char *slash = strrchr(origin, '/');
+    if (slash) *slash = '\0';
+    return slash;
 }
 
 static bool fill_in_origin(struct link_map *caller, const char *file, char found[static PATH_MAX]) {
@@ -50,7 +52,10 @@ static const char *folder(const Dl_serinfo *folders, unsigned index) {
 /* The folders at the end are anybody's, and are left to the loader, which asks its cache first. */
 static unsigned count_own(const Dl_serinfo *callers, const Dl_serinfo *common) {
     unsigned own = callers->dls_cnt, rest = common->dls_cnt;
-    while (own && rest && strcmp(folder(callers, own - 1), folder(common, --rest)) == 0) own--;
+    while (own && rest && strcmp(folder(callers, own - 1), folder(common, rest - 1)) == 0) {
+        own--;
+        rest--;
+    }
     return own;
 }
 

@@ -62,9 +62,9 @@ struct call {
 
 static CUresult make_call(const struct call *call) {
     gate_enter();
-    CUresult result = call->launch
-                          ? call->launch(*call->executable, call->stream)
-                          : call->instantiate(call->executable, call->graph, call->parameters);
+    CUresult result = CUDA_ERROR_NOT_INITIALIZED;
+    if (call->launch) result = call->launch(*call->executable, call->stream);
+    if (call->instantiate) result = call->instantiate(call->executable, call->graph, call->parameters);
     gate_leave();
     return result;
 }

@@ -82,6 +82,7 @@ static CUresult fill(struct region *region, int64_t bytes) {
     return result;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not see that a record keeps its details */
 static bool keep(struct region *region) {
     records_lock();
     bool is_kept =
@@ -106,6 +107,8 @@ static CUresult create(CUdeviceptr *address, size_t size) {
     *address = region->address;
     return CUDA_SUCCESS;
 }
+
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 static bool may_be_borrowed(int gpu, size_t size) {
     return gpu == SPILLING_GPU && gpu_count() == 1 && size > MIB &&

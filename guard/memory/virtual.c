@@ -8,6 +8,8 @@
 #include "accounting/ledger.h"
 #include "accounting/records.h"
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not see that a record keeps its details */
+
 struct physical {
     CUhandle handle;
     int gpu;
@@ -139,3 +141,5 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
     if (is_counted) ledger_end();
     return result;
 }
+
+/* NOLINTEND(clang-analyzer-unix.Malloc) */

@@ -49,11 +49,11 @@ def test_many_allocations_freed_in_any_order_leave_the_sum_right(daemon):
     worker = daemon.tenant("a", 4 * GIB).holding(0)
     worker.load(CONTENTION)
     daemon.stop()  # or NVML's figures would correct the sum
-    context = worker.nvml_memory_info()[0]["used"]
+    context = worker.nvml_memory_info()[1]["used"]
     live = worker.allocate_and_free_some(100_000, 70_000)
-    assert worker.nvml_memory_info()[0]["used"] == context + live
+    assert worker.nvml_memory_info()[1]["used"] == context + live
     worker.free_all()
-    assert worker.nvml_memory_info()[0]["used"] == context
+    assert worker.nvml_memory_info()[1]["used"] == context
 
 
 def test_racing_processes_never_exceed_the_limit_and_killed_ones_stall_nobody(simulated, tmp_path):
@@ -107,7 +107,7 @@ def test_the_use_of_eight_processes_is_the_drivers_sum_contexts_included(simulat
     on_the_card = gpu["capacity_bytes"] - gpu["free_bytes"]
     assert on_the_card > 8 * 256 * MIB
     assert gpu["tenants"][0]["used_bytes"] == on_the_card
-    assert first.nvml_memory_info()[0]["used"] == on_the_card
+    assert first.nvml_memory_info()[1]["used"] == on_the_card
 
 
 def test_two_servers_that_size_themselves_as_vllm_does_fit_on_half_a_gpu_each(simulated):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sublet.guard.access import KEY_VARIABLE
 from support import GIB, OUT_OF_MEMORY
 from support.programs import DRIVER
 
@@ -32,7 +33,7 @@ def test_a_child_keeps_its_own_variables_and_preloads(simulated):
     variables = dict(line.split("=", 1) for line in lines.splitlines())
     guard, *_, theirs = variables.pop("LD_PRELOAD").split()
     assert guard.endswith("/libsublet.so") and theirs == "libm.so.6"
-    assert variables == {"A": "b"}
+    assert variables == {"A": "b", KEY_VARIABLE: worker.evaluate(f"os.environ[{KEY_VARIABLE!r}]")}
 
 
 @pytest.mark.root

@@ -3,7 +3,7 @@
 import ctypes
 import subprocess
 
-from sublet.guard import pages
+from sublet.guard import pages, slots
 from support.programs import compile_c
 
 STRUCTURES = {"terms": pages._Terms, "share": pages._Share, "gpu_page": pages._Gpu}
@@ -12,6 +12,9 @@ STRUCTURES = {"terms": pages._Terms, "share": pages._Share, "gpu_page": pages._G
 EXPECTED = {
     "PAGES_VERSION": pages.PAGES_VERSION,
     "MAX_SLOTS": pages.MAX_SLOTS,
+    "MAX_GPUS": pages.MAX_GPUS,
+    "LASTING_LOCK_STEP": slots.LASTING_LOCK_STEP,
+    "sizeof(struct ledger_end)": pages._LEDGER_END.size,
     **{flag.name: flag.value for flag in pages.Flags},
     **{f"sizeof(struct {name})": ctypes.sizeof(mirror) for name, mirror in STRUCTURES.items()},
     **{

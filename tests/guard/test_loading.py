@@ -1,4 +1,4 @@
-"""The guard finds the driver however a program does, and disturbs nothing else."""
+"""The guard loads into any program, and disturbs nothing that is not CUDA."""
 
 import platform
 import re
@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import GIB
-from support.programs import DRIVER, GUARD, folder_of
+from support.programs import DRIVER, GUARD
 
 MUSL_LOADER = Path(f"/lib/ld-musl-{platform.machine()}.so.1")
 LINKED, LOADED = (str(DRIVER),), ("-DLOADED",)
@@ -17,13 +16,6 @@ LINKED, LOADED = (str(DRIVER),), ("-DLOADED",)
 
 def run(*command, **environment):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
-
-
-@pytest.fixture(params=["terminate", "spill"])
-def tenant_guard(simulated, request):
-    """Each build of the guard, in the folder of a running tenant with a limit of 2Gi."""
-    worker = simulated.tenant("a", 2 * GIB, None, f"--on-reclaim={request.param}")
-    return str(folder_of(worker) / "libsublet.so")
 
 
 @pytest.mark.parametrize("flags", [LINKED, LOADED], ids=["linked", "dlopen"])
@@ -73,8 +65,19 @@ def test_rtld_next_keeps_its_meaning_for_other_libraries(lone_guard, build, guar
 
 
 @pytest.mark.skipif(not shutil.which("readelf"), reason="needs readelf")
-@pytest.mark.parametrize("name", ["libsublet.so", "libsublet-spill.so"])
-def test_it_needs_nothing_but_the_libc_of_2012(name):
-    text = subprocess.check_output(["readelf", "-dV", GUARD.with_name(name)], text=True)
+def test_it_needs_nothing_but_the_libc_of_2012():
+    text = subprocess.check_output(["readelf", "-dV", GUARD], text=True)
     assert re.findall(r"NEEDED.*\[(.*)\]", text) == ["libc.so.6"]
     assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", text)) <= 17
+
+
+def test_a_static_program_runs_as_ever(tenant_guard, build):
+    assert run(build("bystander", "-static", libc="musl"), "7", LD_PRELOAD=tenant_guard).returncode == 7
+
+
+def test_it_opens_and_changes_nothing_until_a_driver_is_loaded(tenant_guard, build, needs):
+    strace = needs(shutil.which("strace"), "strace")
+    command = ["-E", f"LD_PRELOAD={tenant_guard}", build("bystander", "-dynamic"), "0"]
+    calls = run(strace, *command).stderr.splitlines()
+    assert len([call for call in calls[1:] if str(Path(tenant_guard).parent) in call]) == 1
+    assert not [call for call in calls if re.match(r"mprotect.*WRITE|socket|clone", call)]

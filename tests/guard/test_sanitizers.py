@@ -1,4 +1,4 @@
-"""The guard, compiled into a program that stresses it, as a tenant of a real daemon."""
+"""The guard, itself built with sanitizers and stressed, as a tenant of a real daemon."""
 
 import shutil
 import subprocess
@@ -8,57 +8,52 @@ import pytest
 
 from support import GIB, OK, eventually
 from support.parking import UNIT
-from support.programs import DRIVER, ROOT, WITHOUT_GUARD
+from support.programs import DRIVER, ROOT, replace_guard
 
 PROGRAMS, GUARD = Path(__file__).with_name("programs"), ROOT / "guard"
-# A sanitizer calls dlsym before instrumented code can run, so the guard's gets another name.
-FLAGS = ["-D_GNU_SOURCE", "-Ddlsym=guarded_dlsym", "-g", "-pthread", f"-I{GUARD}"]
-
-pytestmark = [
-    pytest.mark.skipif(not shutil.which("clang"), reason="needs clang and its sanitizers"),
-    pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"]),
-]
 
 
-def sanitized(daemon, folder, sanitizer, *sources):
-    """The command that runs those sources, compiled."""
-    flags = [*FLAGS, f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
-    subprocess.run(["clang", *flags, "-o", folder / "stress", *sources, DRIVER], check=True)
+@pytest.fixture(scope="module", params=["address,undefined", "thread"])
+def sanitized(request, tmp_path_factory, needs):
+    """Gives a daemon that guard, and returns the command that runs a program of programs/."""
+    folder = tmp_path_factory.mktemp("sanitized")
+    clang = [needs(shutil.which("clang"), "clang"), "-D_GNU_SOURCE", "-g", "-O1", f"-I{GUARD}"]
+    clang += [f"-fsanitize={request.param}", "-fno-sanitize-recover=all"]
+    shared = ["-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic"]
+    subprocess.run([*clang, *shared, "-o", folder / "guard", *GUARD.rglob("*.c")], check=True)
     # The simulated driver's own locks are invisible to the sanitizer.
     (folder / "suppressions").write_text("called_from_lib:libcuda.so.1\n")
-    variables = [
-        "LD_PRELOAD=",
-        f"LD_LIBRARY_PATH={daemon.simulator}",
-        f"TSAN_OPTIONS=suppressions={folder / 'suppressions'}",
-    ]
-    # As a part of the program, the guard looks for the tenant's files in the working folder.
-    return [*WITHOUT_GUARD, "env", *variables, folder / "stress"]
+
+    def prepare(daemon, name):
+        source = PROGRAMS / f"{name}.c"
+        subprocess.run([*clang, "-pthread", "-o", folder / name, source, DRIVER], check=True)
+        replace_guard(daemon, folder / "guard")
+        daemon.environment["TSAN_OPTIONS"] = f"suppressions={folder / 'suppressions'}"
+        return [folder / name]
+
+    return prepare
 
 
-def test_threads_that_allocate_in_every_way_upset_no_sanitizer(simulated, tmp_path, sanitizer):
-    command = sanitized(simulated, tmp_path, sanitizer, PROGRAMS / "stress.c", *GUARD.glob("*.c"))
+def test_threads_that_allocate_in_every_way_upset_no_sanitizer(daemon, sanitized):
     # On a full GPU, so that it claims too.
-    victim = simulated.tenant("victim", GIB, 16 * GIB).holding(15 * GIB)
-    tenant = simulated.execute("a", 2 * GIB, None, ["--gpu=0"], command, stdout=subprocess.PIPE)
+    victim = daemon.tenant("victim", GIB, 16 * GIB).holding(15 * GIB)
+    command = sanitized(daemon, "stress")
+    tenant = daemon.execute("a", 2 * GIB, None, ["--gpu=0"], command, stdout=subprocess.PIPE)
     output = tenant.communicate()[0]
-    assert tenant.returncode == 0, simulated.stderr_of("a")
+    assert tenant.returncode == 0, daemon.stderr_of("a")
     served, refused, free_before, free_after = map(int, output.split())
     assert served and refused and victim.exits()
     assert free_after == pytest.approx(free_before, abs=2)
 
 
-def test_nor_does_memory_that_moves_under_them(start_daemon, tmp_path, sanitizer):
-    daemon, loader = start_daemon("--return-delay=0.1", spec="1x2Gi"), tmp_path / "loader.o"
-    renamed = ["-Dloader_find=plain_loader_find", "-c", "-o", loader, GUARD / "loader.c"]
-    subprocess.run(["clang", *FLAGS, *renamed], check=True)
-    sources = [path for path in GUARD.rglob("*.c") if path.name != "loader.c"]
-    command = sanitized(
-        daemon, tmp_path, sanitizer, "-DSPILL", PROGRAMS / "spill_stress.c", loader, *sources
-    )
+def test_nor_does_memory_that_moves_under_them(start_daemon, sanitized):
+    daemon = start_daemon("--return-delay=0.1", spec="1x2Gi")
+    owner = daemon.tenant("owner", 10 * UNIT)
+    command = sanitized(daemon, "spill_stress")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     tenant = daemon.execute("a", UNIT, 12 * UNIT, ["--on-reclaim=spill"], command, **pipes)
     assert tenant.stdout.readline() == b"ready\n", daemon.stderr_of("a")
-    owner = daemon.tenant("owner", 10 * UNIT).holding(0)
+    owner.holding(0)
     for _ in range(4):
         assert owner.plain(8 * UNIT) == OK
         assert daemon.tenants()["a"]["parked_bytes"], daemon.stderr_of("a")

@@ -37,7 +37,9 @@ def test_the_gpu_seems_as_large_as_the_limit(either):
     assert info["total"] == info["device_total"] == 6 * GIB
     assert info["free"] == pytest.approx(6 * GIB - used, abs=2 * MIB)
     expected = {"total": 6 * GIB, "free": info["free"], "used": used}
-    assert worker.nvml_memory_info() == [expected, expected]
+    rest = 6 * GIB - info["free"] - used  # less than a page
+    old, new = expected | {"used": used + rest}, expected | {"reserved": rest}
+    assert worker.nvml_memory_info() == [old, new]
     assert worker.plain(info["free"]) == OK
     assert worker.plain(4 * MIB) == OUT_OF_MEMORY
 
@@ -51,7 +53,7 @@ def test_four_workers_are_held_to_one_sum_that_agrees_with_nvml(either):
     tenant = either.tenants()["a"]
     assert sorted(tenant["pids"]) == sorted(worker.pid for worker in workers)
     assert 8 * GIB - 64 * MIB < tenant["used_bytes"] <= 8 * GIB
-    assert first.nvml_memory_info()[0]["used"] == tenant["used_bytes"]
+    assert first.nvml_memory_info()[1]["used"] == tenant["used_bytes"]
 
 
 def test_a_killed_process_gives_its_charge_back(either):

@@ -1,6 +1,7 @@
 """Programs for tenants to run, beyond the worker."""
 
 import platform
+import shutil
 import subprocess
 import sys
 from importlib.resources import files
@@ -24,7 +25,7 @@ ctypes.CDLL("libc.so.6").execvp(arguments[0], arguments)
 ]
 
 
-def compile_c(output, *arguments, libc="gnu.2.17"):
+def compile_c(output, *arguments, libc="gnu.2.17", include=ROOT / "guard"):
     compiler = [
         sys.executable,
         "-m",
@@ -32,9 +33,23 @@ def compile_c(output, *arguments, libc="gnu.2.17"):
         "cc",
         f"--target={platform.machine()}-linux-{libc}",
     ]
-    flags = ["-D_GNU_SOURCE", "-O1", "-s", f"-I{ROOT / 'guard'}"]
+    flags = ["-D_GNU_SOURCE", "-O1", "-s", f"-I{include}"]
     subprocess.run([*compiler, *flags, "-o", output, *arguments], check=True)
     return output
+
+
+def compile_guard(output, tree=ROOT, *flags):
+    """The guard of a tree of sources."""
+    sources = [*tree.glob("guard/*.c"), *tree.glob("guard/*/*.c")]
+    shared = ["-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-Bsymbolic"]
+    return compile_c(output, *shared, *flags, *sources, include=tree / "guard")
+
+
+def replace_guard(daemon, library):
+    """For the tenants that the daemon admits from now on."""
+    [installed] = (daemon.state / "lib").iterdir()
+    installed.unlink()
+    shutil.copy(library, installed)
 
 
 def folder_of(worker):

@@ -44,11 +44,18 @@ def memory_info():
 def nvml_memory_info():
     nvml, handle = ctypes.CDLL("libnvidia-ml.so.1"), c_void_p()
     old, new = (c_uint64 * 3)(), (c_uint64 * 5)(40 | 2 << 24)
-    check(nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByIndex_v2(device, byref(handle)))
+    check(nvml.nvmlInit_v2())
+    # NVML numbers all the GPUs of the host, or of the container.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    name = visible.split(",")[device] if visible else str(device)
+    if name.isdigit():
+        check(nvml.nvmlDeviceGetHandleByIndex_v2(int(name), byref(handle)))
+    else:
+        check(nvml.nvmlDeviceGetHandleByUUID(name.encode(), byref(handle)))
     check(nvml.nvmlDeviceGetMemoryInfo(handle, old) or nvml.nvmlDeviceGetMemoryInfo_v2(handle, new))
     return [
         {"total": old[0], "free": old[1], "used": old[2]},
-        {"total": new[1], "free": new[3], "used": new[4]},
+        {"total": new[1], "reserved": new[2], "free": new[3], "used": new[4]},
     ]
 
 
@@ -73,8 +80,13 @@ def free_latest():
     check(releases.pop()())
 
 
-def placement():
-    return (c_int * 32)(1, 0, 1, device)
+PINNED, MANAGED = 1, 2
+NOWHERE, ON_DEVICE, IN_DOMAIN = 0, 1, 6
+
+
+def placement(kind=PINNED, location=ON_DEVICE):
+    second_domain = 1 << 8
+    return (c_int * 32)(kind, 0, location, device | second_domain * (location == IN_DOMAIN))
 
 
 def plain(size, allocate=cuda.cuMemAlloc_v2):
@@ -134,19 +146,22 @@ def per_thread(size):
     return stream_ordered(size, cuda.cuMemAllocAsync_ptsz)
 
 
-def pool(size):
+def pool(size, kind=PINNED, location=ON_DEVICE, getter=None):
     """The pool keeps what is freed, as PyTorch's does."""
-    handle, address = c_void_p(), c_uint64()
-    check(cuda.cuMemPoolCreate(byref(handle), placement()))
+    handle, address, where = c_void_p(), c_uint64(), placement(kind, location)
+    if getter:
+        check(getattr(cuda, getter)(byref(handle), byref(where, 8), kind))
+    else:
+        check(cuda.cuMemPoolCreate(byref(handle), where))
     check(cuda.cuMemPoolSetAttribute(handle, 4, byref(c_uint64(2**64 - 1))))
     result = cuda.cuMemAllocFromPoolAsync(byref(address), c_size_t(size), handle, stream)
     return kept(result, lambda: free_async(address))
 
 
-def virtual(size):
+def virtual(size, location=ON_DEVICE):
     """Releases the handle as soon as it is mapped, as llama.cpp does."""
     handle, address, size, zero = c_uint64(), c_uint64(), c_size_t(size), c_uint64()
-    if result := cuda.cuMemCreate(byref(handle), size, placement(), zero):
+    if result := cuda.cuMemCreate(byref(handle), size, placement(location=location), zero):
         return result
     check(cuda.cuMemAddressReserve(byref(address), size, zero, zero, zero))
     check(cuda.cuMemMap(address, size, zero, handle, zero) or cuda.cuMemRelease(handle))
@@ -161,6 +176,25 @@ def graph(size):
     check(cuda.cuGraphInstantiateWithFlags(byref(executable), captured, c_uint64()))
     result = cuda.cuGraphLaunch(executable, stream) or cuda.cuStreamSynchronize(stream)
     return kept(result, lambda: free_async(address) or cuda.cuGraphExecDestroy(executable))
+
+
+def child_graph(size, depth=2, devices=None):
+    """Allocates that much on each device, in a graph that is moved into its parent, and so on."""
+    inner, node, executable, addresses = c_void_p(), c_void_p(), c_void_p(), []
+    check(cuda.cuGraphCreate(byref(inner), 0))
+    for ordinal in devices or [device]:
+        wanted = (c_uint64 * 15)(PINNED, ON_DEVICE | ordinal << 32, *[0] * 11, size)
+        check(cuda.cuGraphAddMemAllocNode(byref(node), inner, None, c_size_t(), wanted))
+        addresses.append(c_uint64(wanted[14]))
+    for _ in range(depth):
+        moved_child, inner = (c_uint64 * 32)(4, 0, inner.value, 1), c_void_p()
+        check(cuda.cuGraphCreate(byref(inner), 0))
+        check(cuda.cuGraphAddNode_v2(byref(node), inner, None, None, c_size_t(), moved_child))
+    check(cuda.cuGraphInstantiateWithFlags(byref(executable), inner, c_uint64()))
+    result = cuda.cuGraphLaunch(executable, stream) or cuda.cuStreamSynchronize(stream)
+    return kept(
+        result, lambda: any(map(free_async, addresses)) or cuda.cuGraphExecDestroy(executable)
+    )
 
 
 def by_proc_address(size, version):

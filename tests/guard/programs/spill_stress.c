@@ -3,14 +3,12 @@
 #include <assert.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "driver.h"
 
 int cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned), cuGraphDestroy(CUgraph);
 int cuLaunchKernel(void *, int, int, int, int, int, int, int, CUstream, void *, void *);
-void *plain_loader_find(const char *name);
 
 enum { THREADS = 4, MIB = 1 << 20 };
 
@@ -18,13 +16,6 @@ static CUcontext primary;
 static _Atomic int rounds, stop;
 
 #define MUST(call) assert((call) == CUDA_SUCCESS)
-
-/* The guard's own thread must be made through the sanitizer, which lies inside this program. */
-void *loader_find(const char *name) {
-    return strcmp(name, "pthread_create") == 0        ? (void *)pthread_create
-           : strcmp(name, "pthread_mutex_trylock") == 0 ? (void *)pthread_mutex_trylock
-                                                        : plain_loader_find(name);
-}
 
 static void *work(void *number) {
     CUstream stream;
@@ -34,7 +25,7 @@ static void *work(void *number) {
         CUgraph graph;
         size_t size;
         if (!number) {
-            MUST(cuStreamBeginCapture_v2(stream, CAPTURE_RELAXED));
+            MUST(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
             MUST(cuStreamEndCapture(stream, &graph) || cuGraphDestroy(graph));
         } else if (cuMemAlloc_v2(&address, 4 * MIB) == CUDA_SUCCESS) {
             MUST(cuLaunchKernel(number, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));

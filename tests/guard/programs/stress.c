@@ -8,13 +8,15 @@
 #include "driver.h"
 
 int cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned), cuStreamSynchronize(CUstream);
-int cuStreamBeginCapture_v2(CUstream, int), cuStreamEndCapture(CUstream, CUgraph *);
 int cuMemAddressReserve(CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long);
 int cuDeviceGraphMemTrim(CUdevice), cuGraphDestroy(CUgraph);
 
 enum { THREADS = 6, ROUNDS = 400, MIB = 1 << 20, FLOAT = 0x20, RELAXED = 2 };
 
-static const struct allocation_node on_device = {.placement = {1, 0, LOCATION_DEVICE, 0}};
+static const union {
+    struct allocation_node for_pools;
+    struct allocation_properties for_handles;
+} on_device = {{.placement = {CU_MEM_ALLOCATION_TYPE_PINNED, 0, {CU_MEM_LOCATION_TYPE_DEVICE}}}};
 static CUcontext primary;
 static _Thread_local CUstream stream;
 static _Atomic int served, refused;
@@ -22,7 +24,7 @@ static _Atomic int served, refused;
 #define MUST(call) assert((call) == CUDA_SUCCESS)
 
 static bool got(CUresult result) {
-    assert(result == CUDA_SUCCESS || result == CUDA_OUT_OF_MEMORY);
+    assert(result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY);
     ++*(result ? &refused : &served);
     return !result;
 }
@@ -59,7 +61,7 @@ static void pools(size_t size) {
     CUdeviceptr address;
     CUpool pool;
     if (got(cuMemAllocAsync(&address, size, stream))) free_async(address);
-    MUST(cuMemPoolCreate(&pool, &on_device.placement));
+    MUST(cuMemPoolCreate(&pool, &on_device.for_pools.placement));
     if (got(cuMemAllocFromPoolAsync(&address, size, pool, stream))) free_async(address);
     MUST(cuMemPoolDestroy(pool));
 }
@@ -67,7 +69,7 @@ static void pools(size_t size) {
 static void virtual(size_t size) {
     CUdeviceptr address;
     CUhandle handle, again;
-    if (!got(cuMemCreate(&handle, size, &on_device.placement, 0))) return;
+    if (!got(cuMemCreate(&handle, size, &on_device.for_handles, 0))) return;
     MUST(cuMemAddressReserve(&address, size, 0, 0, 0) || cuMemMap(address, size, 0, handle, 0));
     MUST(cuMemRelease(handle) || cuMemRetainAllocationHandle(&again, (void *)address));
     MUST(cuMemUnmap(address, size) || cuMemRelease(again));
@@ -119,6 +121,6 @@ int main(void) {
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     CUdeviceptr address;
     MUST(cuDeviceGraphMemTrim(0));
-    assert(cuMemAlloc_v2(&address, (before + 2) * MIB) == CUDA_OUT_OF_MEMORY);
+    assert(cuMemAlloc_v2(&address, (before + 2) * MIB) == CUDA_ERROR_OUT_OF_MEMORY);
     printf("%d %d %zu %zu\n", served, refused, before, free_mib());
 }
