@@ -24,15 +24,15 @@ static size_t home(uint64_t key) {
     return (key * 0x9E3779B97F4A7C15) >> (__builtin_clzll(capacity) + 1);
 }
 
-static struct record *probe(int space, uint64_t key) {
+static struct record *probe(int space, uint64_t key, uint8_t driver) {
     size_t i = home(key);
-    while (table[i].space && (table[i].key != key || table[i].space != space))
+    while (table[i].space && (table[i].key != key || table[i].space != space || table[i].driver != driver))
         i = (i + 1) & (capacity - 1);
     return &table[i];
 }
 
 struct record *records_find(int space, uint64_t key) {
-    struct record *record = count ? probe(space, key) : NULL;
+    struct record *record = count ? probe(space, key, current_driver->number) : NULL;
     return record && record->space ? record : NULL;
 }
 
@@ -43,14 +43,15 @@ static bool grow(void) {
     table = larger;
     capacity = new_capacity;
     for (size_t i = 0; i < old_capacity; i++)
-        if (old[i].space) *probe(old[i].space, old[i].key) = old[i];
+        if (old[i].space) *probe(old[i].space, old[i].key, old[i].driver) = old[i];
     free(old);
     return true;
 }
 
 bool records_add(struct record record) {
     if (2 * count >= capacity && !grow()) return false;
-    struct record *place = probe(record.space, record.key);
+    record.driver = current_driver->number;
+    struct record *place = probe(record.space, record.key, record.driver);
     if (place->space) return false;
     *place = record;
     count++;
@@ -93,7 +94,7 @@ CUresult records_keep(const struct attempt *attempt, int space, const void *key,
     if (attempt->result != CUDA_SUCCESS || attempt->gpu < 0) return attempt->result;
     struct record record = {.space = space,
                             .kind = attempt->kind,
-                            .gpu = (int16_t)attempt->gpu,
+                            .gpu = (int8_t)attempt->gpu,
                             .bytes = attempt->bytes,
                             .owner = owner};
     memcpy(&record.key, key, sizeof record.key);

@@ -13,7 +13,8 @@ struct record {
     uint64_t key;
     uint8_t space;
     uint8_t kind;
-    int16_t gpu;
+    int8_t gpu;
+    uint8_t driver; /* the copy that gave out the key; filled in when it is added */
     union {
         uint32_t attachments; /* to a context, by cuCtxAttach */
         bool has_run;         /* a graph */

@@ -120,6 +120,7 @@ static bool adopt(const struct object *object, const struct library *library,
     symbol *edited = driver ? malloc(count * sizeof *edited) : NULL;
     if (!edited) return false;
     memcpy(edited, symbols.entries, count * sizeof *edited);
+    driver->number = driver - drivers;
     driver->restore_environment = arrival->restore_environment;
     driver->stays_loaded = arrival->is_at_start;
     driver->witness = witness;

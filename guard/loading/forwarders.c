@@ -21,10 +21,18 @@ IN_FORKED_CHILD(forget_lock)
 /* More than any driver function takes. Passing on what the caller never set does no harm. */
 #define FEW_PARAMETERS long a, long b, long c, long d, long e, long f
 #define FEW_ARGUMENTS a, b, c, d, e, f
+#ifdef __x86_64__ /* where a structure lies on the stack as its fields would, and is copied faster */
+struct rest {
+    long words[10];
+};
+#define PARAMETERS FEW_PARAMETERS, struct rest rest, double x, double y
+#define ARGUMENTS FEW_ARGUMENTS, rest, x, y
+#else
 #define PARAMETERS                                                                                 \
     FEW_PARAMETERS, long g, long h, long i, long j, long k, long l, long m, long n, long o,        \
         long p, double x, double y
 #define ARGUMENTS FEW_ARGUMENTS, g, h, i, j, k, l, m, n, o, p, x, y
+#endif
 
 /* A stub passes the low half of its own address as one more floating-point argument, which moves
  * none of the others. In C, each would cost a relocation at the start of every process. */
@@ -60,11 +68,6 @@ __attribute__((noinline, used)) static CUresult wait_at_gate(PARAMETERS, float s
     return call_and_leave(ARGUMENTS, place_of(stub));
 }
 
-__attribute__((noinline, used)) static CUresult pass_gate(PARAMETERS, float stub) {
-    if (!gate_try_to_enter()) return wait_at_gate(ARGUMENTS, stub);
-    return call_and_leave(ARGUMENTS, place_of(stub));
-}
-
 __attribute__((noinline)) static CUresult enter_hook(FEW_PARAMETERS, float stub) {
     const struct place *place = place_of(stub);
     struct driver *outer = current_driver;
@@ -81,7 +84,8 @@ __attribute__((used)) CUresult forward(PARAMETERS, float stub);
 
 CUresult forward(PARAMETERS, float stub) {
     if (place_of(stub)->hook) return enter_hook(FEW_ARGUMENTS, stub);
-    __attribute__((musttail)) return pass_gate(ARGUMENTS, stub);
+    if (!gate_try_to_enter()) return wait_at_gate(ARGUMENTS, stub);
+    return call_and_leave(ARGUMENTS, place_of(stub));
 }
 
 static void *stub_at(int number) { return (char *)stubs + (size_t)number * STUB_SIZE; }

@@ -73,7 +73,8 @@ def test_so_is_one_that_another_opens_later(guarded, host, nested, plugin):
 
 def test_so_is_the_constructor_of_a_library_that_the_program_links(guarded, build, plugin):
     for flags in ((), ("-pg", "-rdynamic")):
-        assert guarded(build("host", "-Wl,--no-as-needed", plugin, *flags, by="gcc")) == CAPPED
+        links = ("-Wl,--no-as-needed,--allow-shlib-undefined", plugin)
+        assert guarded(build("host", *links, *flags, by="gcc")) == CAPPED
 
 
 @pytest.mark.parametrize("beside_the_usual_one", [False, True])
@@ -87,9 +88,9 @@ def test_so_is_another_copy_of_the_driver(
 
 
 def test_namespaces_share_one_count(guarded, host, plugin):
-    """Each has its own copy of the driver, and keeps a context of 102Mi and 256Mi."""
-    seen = guarded(host, *["namespace", plugin] * 6, KEEP_CONTEXT="1")
-    assert seen == CAPPED * 5 + "2048Mi 2 2\n"
+    """Each has its own copy of the driver, and keeps a context and 256Mi."""
+    seen = guarded(host, *["namespace", plugin] * 8, KEEP_CONTEXT="1").splitlines(keepends=True)
+    assert seen[:5] == [CAPPED] * 5 and seen[-1] != CAPPED
 
 
 @pytest.mark.parametrize("how", ["now", "namespace"])

@@ -33,7 +33,7 @@ class Daemon:
         # Not under pytest's own folder, which tenants of other users cannot enter.
         self.folder = Path(tempfile.mkdtemp(prefix="sublet-test-"))
         self.folder.chmod(0o755)
-        self.state = self.folder / "state"
+        self.state = Path((environment or {}).get("SUBLET_STATE_DIR", self.folder / "state"))
         self.simulator = self.state / "simulator"
         self.options = options
         self.port = free_port()

@@ -26,6 +26,7 @@ static void use(const char *how, const char *library) {
             break;
         }
         if (strstr(how, "named") && !dlinfo(handle, RTLD_DI_LINKMAP, &object)) puts(object->l_name);
+        fflush(stdout); /* each namespace has its own buffer */
         if (!rounds && !strstr(how, "unused")) ((void (*)(void))dlsym(handle, "try_the_cap"))();
         if (rounds) dlclose(handle);
     }

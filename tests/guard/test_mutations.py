@@ -1,0 +1,57 @@
+"""The tests of spill fail when one of the steps that keep a borrower's bytes is taken out."""
+
+import runpy
+import shutil
+
+import pytest
+
+from support.programs import ROOT, compile_guard, replace_guard
+
+SCENARIOS = runpy.run_path(str(ROOT / "tests/scenarios/test_contents.py"))
+
+# The file, its text, what replaces that, and the test that must notice.
+MUTATIONS = {
+    "the copy": (
+        "memory/chunks.c",
+        "!copy_to_spare(chunk)",
+        "!copy_to_spare",
+        "test_bytes_are_intact_after_a_spill_and_after_the_return",
+    ),
+    "the gate": (
+        "gate/gate.c",
+        "if (state != OPEN) {",
+        "if (false) {",
+        "test_a_thread_that_keeps_launching_loses_no_write",
+    ),
+    "the wait for queued work": (
+        "gate/gate.c",
+        "queued_work_is_done() &&",
+        "queued_work_is_done &&",
+        "test_work_that_was_queued_before_a_spill_finishes_first",
+    ),
+}
+
+
+def run_with(daemon, tree, test):
+    replace_guard(daemon, compile_guard(tree / "libsublet.so", tree, "-w"))
+    SCENARIOS[test](daemon)
+
+
+@pytest.fixture
+def tree(tmp_path):
+    shutil.copytree(ROOT / "guard", tmp_path / "guard")
+    return tmp_path
+
+
+@pytest.mark.parametrize("step", MUTATIONS)
+def test_they_pass_with_the_guard_built_this_way_and_fail_without(start_daemon, tree, step):
+    name, text, replacement, test = MUTATIONS[step]
+    run_with(start_daemon("--return-delay=0.1"), tree, test)
+
+    source = tree / "guard" / name
+    assert source.read_text().count(text) == 1
+    source.write_text(source.read_text().replace(text, replacement))
+    daemon = start_daemon("--return-delay=0.1")
+    with pytest.raises(AssertionError):
+        run_with(daemon, tree, test)
+    assert daemon.notices("Spilled") or daemon.notices("FellBack"), "it failed before any spill"
