@@ -90,6 +90,15 @@ DRIVER_API(cuMemAllocManaged, , 6000, CUdeviceptr *address, size_t size, unsigne
     return allocate(ALLOCATION, size, true, address);
 }
 
+DRIVER_API(cuMemGetAddressRange, _v2, 3020, CUdeviceptr *base, size_t *size, CUdeviceptr address) {
+    BEGIN_CALL();
+    struct mapping *mapping = mapping_at(address);
+    REQUIRE(mapping, NOT_FOUND);
+    if (base) *base = mapping->start;
+    if (size) *size = mapping->size;
+    return CUDA_SUCCESS;
+}
+
 DRIVER_API(cuMemFree, _v2, 3020, CUdeviceptr address) {
     BEGIN_CALL();
     if (!address) return CUDA_SUCCESS;
