@@ -26,7 +26,8 @@ static size_t home(uint64_t key) {
 
 static struct record *probe(int space, uint64_t key, uint8_t driver) {
     size_t i = home(key);
-    while (table[i].space && (table[i].key != key || table[i].space != space || table[i].driver != driver))
+    while (table[i].space &&
+           (table[i].key != key || table[i].space != space || table[i].driver != driver))
         i = (i + 1) & (capacity - 1);
     return &table[i];
 }

@@ -12,7 +12,7 @@ struct functions {
 
 struct driver {
     struct functions real; /* one that this copy lacks fails */
-    uint8_t number; /* its place in `drivers` */
+    uint8_t number;        /* its place in `drivers` */
     void (*restore_environment)(void);
     const symbol
         *witness; /* an entry of its symbol table, which is redirected while it is loaded */

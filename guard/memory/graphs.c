@@ -64,7 +64,8 @@ static CUresult make_call(const struct call *call) {
     gate_enter();
     CUresult result = CUDA_ERROR_NOT_INITIALIZED;
     if (call->launch) result = call->launch(*call->executable, call->stream);
-    if (call->instantiate) result = call->instantiate(call->executable, call->graph, call->parameters);
+    if (call->instantiate)
+        result = call->instantiate(call->executable, call->graph, call->parameters);
     gate_leave();
     return result;
 }

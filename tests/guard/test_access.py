@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from sublet.guard import access
 from support import GIB, OK, OUT_OF_MEMORY
 from support.programs import DRIVER, folder_of
 
@@ -22,7 +23,12 @@ def what_nobody_can_write(*paths):
 
 def test_another_user_cannot_reach_those_of_sublet_exec(simulated):
     folder = folder_of(simulated.tenant("a", GIB).holding(0))
-    known = [folder, folder / "ledger", folder / "socket", simulated.state / "private" / folder.name]
+    known = [
+        folder,
+        folder / "ledger",
+        folder / "socket",
+        simulated.state / "private" / folder.name,
+    ]
     assert all(path.exists() for path in known)
     assert what_nobody_can_write(*known) == []
     [secret] = [path for path in folder.iterdir() if path.is_dir()]
@@ -51,3 +57,18 @@ def test_all_of_it_goes_with_the_tenant(daemon):
     worker.kill()
     assert not daemon.tenants()
     assert not list(Path(daemon.state).rglob(f"{folder.name}*"))
+
+
+def test_a_container_of_the_last_release_is_closed_off_even_across_a_crash(tmp_path):
+    for name in ("tenants/running", "private/half-moved"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "ledger").touch()
+    (tmp_path / "tenants/half-erased").symlink_to("../private/half-erased")
+    (tmp_path / "private/gone").symlink_to("../tenants/gone/key")
+    for _ in range(2):
+        access.mend_links(tmp_path / "tenants")
+        access.close_off_container(tmp_path / "tenants/running")
+    places = {path.resolve() for path in tmp_path.glob("*/*")}
+    assert places == {tmp_path / "private/running", tmp_path / "private/half-moved"}
+    assert all((path / "ledger").exists() for path in tmp_path.glob("tenants/*"))
+    assert len(list(tmp_path.glob("tenants/*"))) == 2

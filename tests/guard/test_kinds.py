@@ -10,7 +10,9 @@ ON_THE_GPU = [
     "child_graph({})",
     *(f"pool({{}}, PINNED, {at}, {by!r})" for at in ("ON_DEVICE", "IN_DOMAIN") for by in GETTERS),
 ]
-MANAGED = [f"pool({{}}, MANAGED, {at}, {by!r})" for at in ("ON_DEVICE", "NOWHERE") for by in GETTERS]
+MANAGED = [
+    f"pool({{}}, MANAGED, {at}, {by!r})" for at in ("ON_DEVICE", "NOWHERE") for by in GETTERS
+]
 
 
 @pytest.mark.parametrize("kind", ON_THE_GPU + MANAGED)

@@ -23,7 +23,9 @@ SUSPECT = re.compile(
     r"Alloc|Create|Instantiate|Upload|Retain|Load|Import|Open|Reserve|Pool|Map|Limit|Clone"
     r"|Free|Destroy|Release|Reset|Detach|Begin|GraphLaunch|ExecUpdate|GetInfo|TotalMem"
 )
-HANDS_OUT = r"CU(deviceptr|array|mipmappedArray|memoryPool|context|graphExec|memGenericAlloc\w*) ?\*"
+HANDS_OUT = (
+    r"CU(deviceptr|array|mipmappedArray|memoryPool|context|graphExec|memGenericAlloc\w*) ?\*"
+)
 REASONS = {
     "it is host memory, or only addresses": r"Mem(AllocHost|HostAlloc|FreeHost|Address(Reserve|Free))",
     "it is small or has no size until it is made: NVML counts it, and the headroom serves it": (
@@ -44,7 +46,7 @@ REASONS = {
     "it acts on memory that is charged already, or on a pool that is watched": (
         r"MemMapArrayAsync|(Device|Mem)SetMemPool|DeviceGet(Default)?MemPool|MemPoolTrimTo"
         r"|MemPool(Set(Access|Attribute)|Export(Pointer|ToShareableHandle))"
-        r"|MemDiscard(AndPrefetch)?BatchAsync|MemPrefetchBatchAsync"
+        r"|MemDiscard(AndPrefetch)?BatchAsync|Mem(Prefetch|cpy)BatchAsync"
     ),
     "it takes no memory": (
         r"Ctx(GetLimit|GetCurrent|PopCurrent|FromGreenCtx|ResetPersistingL2Cache)|StreamGetCtx"
@@ -64,7 +66,9 @@ def stem(name):
 
 def table(name):
     """The functions in one of driver.h's tables."""
-    text = re.search(rf"#define {name}\(X\)(.*?)\n\n", (ROOT / "guard/driver.h").read_text(), re.S)[1]
+    text = re.search(rf"#define {name}\(X\)(.*?)\n\n", (ROOT / "guard/driver.h").read_text(), re.S)[
+        1
+    ]
     twins = re.findall(r"WITH_PTSZ\(X, (\w+)", text)
     return {*re.findall(r"\bX\((\w+)", text), *twins, *(f"{each}_ptsz" for each in twins)}
 
@@ -102,7 +106,13 @@ def look_up(nvidia_files, tmp_path_factory):
             GpuPage(folder / "gpu0", 0)
             variables["LD_PRELOAD"] = shutil.copy(GUARD, folder)
         names = " ".join(exports(library, start))
-        command = [sys.executable, "-IS", LOOK_UP, library, *["look_ups", "results"] * (start == "cu")]
+        command = [
+            sys.executable,
+            "-IS",
+            LOOK_UP,
+            library,
+            *["look_ups", "results"] * (start == "cu"),
+        ]
         return json.loads(subprocess.check_output(command, input=names, text=True, env=variables))
 
     return look_up

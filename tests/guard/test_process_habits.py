@@ -79,7 +79,8 @@ def test_a_borrower_that_closes_everything_still_spills(start_daemon, data, reus
     scene = Scene(start_daemon("--return-delay=0.1", spec="1x2Gi"), "spill")
     borrower = with_habits(scene.borrower)
     eventually(lambda: len(borrower.guards_descriptors()) == 2)
-    taken = borrower.reuse_descriptors(data) if reuses else borrower.close_descriptors() * []
+    taken = borrower.reuse_descriptors(data) if reuses else []
+    assert taken or borrower.close_descriptors()
     eventually(lambda: len(borrower.guards_descriptors()) == 2)
     scene.claim()
     assert 2 * UNIT < scene.parked() < 4 * UNIT and not scene.why_it_fell_back()

@@ -23,7 +23,16 @@ FINDS = {
     "dlvsym": ("-DBY_DLVSYM",),
     "libc's dlsym": ("-DBY_LIBCS_DLSYM",),
 }
-OPENS = ["now", "lazy", "deep", "deep lazy", "namespace", "namespace lazy", "namespace deep", "base"]
+OPENS = [
+    "now",
+    "lazy",
+    "deep",
+    "deep lazy",
+    "namespace",
+    "namespace lazy",
+    "namespace deep",
+    "base",
+]
 
 
 @pytest.fixture
@@ -57,9 +66,9 @@ def test_so_is_a_library_however_it_is_opened(guarded, build, host):
 
 
 def test_without_the_guard_those_ways_see_the_whole_gpu(guarded, host, plugin):
-    assert {guarded(host, how, plugin, preloads=["libm.so.6"]).split(" ", 1)[1] for how in OPENS} == {
-        "0 0\n"
-    }
+    assert {
+        guarded(host, how, plugin, preloads=["libm.so.6"]).split(" ", 1)[1] for how in OPENS
+    } == {"0 0\n"}
 
 
 def test_so_is_one_that_another_opens_later(guarded, host, nested, plugin):

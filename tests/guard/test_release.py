@@ -45,7 +45,8 @@ def command_of(tree):
     start = f"""
 import os, signal, sys
 from sublet.system import pidfds
-os.pidfd_open, signal.pidfd_send_signal = pidfds.open_process, pidfds.send_signal
+os.pidfd_open = lambda pid, flags=0: pidfds.open_process(pid)
+signal.pidfd_send_signal = pidfds.send_signal
 for name in [name for name in sys.modules if name.startswith("sublet")]:
     del sys.modules[name]
 sys.path[:0] = {[str(tree / "daemon"), str(tree / "statemachine")]!r}

@@ -163,9 +163,10 @@ class TenantPages:
                 share.measured[slots[pid]] = changes[slots[pid]][0] << 32 | -(-size // 1024)
         share.strays = sum(size for pid, size in used.items() if pid not in slots)
 
-    def accounts(self, uuid: str) -> dict[int, Account]:
+    def accounts(self, uuid: str, pids: Iterable[int]) -> dict[int, Account]:
+        """By PID. `pids` are the tenant's processes on that GPU, by NVML."""
         slots, accounts = _read_slots(self.activity()), {}
-        for pid, slot in self._owners().items():
+        for pid, slot in self._owners(pids).items():
             offset = _ACCOUNTS_OFFSET + (self._gpus.index(uuid) * MAX_SLOTS + slot) * _ACCOUNT.size
             raw = os.pread(self._ledger.fileno(), _ACCOUNT.size, offset)
             figures = (max(0, each) for each in _ACCOUNT.unpack(raw.ljust(_ACCOUNT.size, b"\0")))
@@ -174,9 +175,10 @@ class TenantPages:
             accounts[pid] = Account(allocated + pooled, in_call, spilled, spillable, spare)
         return accounts
 
-    def _owners(self, candidates: Iterable[int] = ()) -> dict[int, int]:
+    def _owners(self, pids: Iterable[int]) -> dict[int, int]:
         slots = enumerate(_read_slots(self.activity()))
-        return self._slot_owners.find((slot for slot, (_, live) in slots if live), candidates)
+        live_slots = [slot for slot, (_, live) in slots if live]
+        return self._slot_owners.find(live_slots, pids)
 
 
 def has_call_under_way(activity: bytes) -> bool:

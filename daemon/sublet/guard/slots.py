@@ -22,7 +22,7 @@ class SlotOwners:
         self._ledger = ledger
         self._unnamed: dict[tuple[int, int], int] = {}  # PID, by slot and the process's own PID
 
-    def find(self, live_slots: Iterable[int], candidates: Iterable[int] = ()) -> dict[int, int]:
+    def find(self, live_slots: Iterable[int], candidates: Iterable[int]) -> dict[int, int]:
         """Slots by PID. One that has closed its descriptors is looked for among the candidates."""
         owners, unnamed = {}, []
         for slot in live_slots:

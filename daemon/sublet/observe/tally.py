@@ -101,7 +101,7 @@ class Tally:
         may_spill = grant.fraction.on_reclaim is OnReclaim.SPILL
         accounts = {}
         if may_spill or max(used, ceiling) > share.limit or has_call_under_way(activity):
-            accounts = self._accounts(tenant)
+            accounts = self._accounts(tenant, rows)
         spilled = {pid: each.spilled for pid, each in accounts.items()} if may_spill else {}
         processes = tuple(_process(*row, spilled=spilled.get(row[0], 0)) for row in rows)
         suspended = (each for each in tenant.binding.suspended.values() if not each.in_transit)
@@ -127,8 +127,8 @@ class Tally:
             is_guarded=grant.engine is Engine.GUARD,
         )
 
-    def _accounts(self, tenant: Tenant) -> dict[int, Account]:
-        accounts = tenant.binding.pages.accounts(self._gpu.uuid)
+    def _accounts(self, tenant: Tenant, rows: _Rows) -> dict[int, Account]:
+        accounts = tenant.binding.pages.accounts(self._gpu.uuid, [pid for pid, *_ in rows])
         for pid in accounts:
             if pid in tenant.binding.suspended:
                 accounts[pid] = replace(accounts[pid], in_call=False, spillable=0)

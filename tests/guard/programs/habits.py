@@ -7,7 +7,7 @@ import time
 
 def guards_descriptors():
     """All but the worker's own and the simulated driver's, which a real driver would keep too."""
-    numbers = [int(name) for name in os.listdir("/proc/thread-self/fd")]  # noqa: PTH208
+    numbers = [int(name) for name in os.listdir("/proc/thread-self/fd")]
     paths = {n: os.path.realpath(f"/proc/thread-self/fd/{n}") for n in numbers if n > 2}
     paths.pop(connection.fileno())
     return [n for n, path in paths.items() if "/tenants/" in path or "socket:" in path]
