@@ -75,7 +75,8 @@ def test_a_call_that_fails_leaves_the_count_right(start_tenant, call):
         "cuMemUnmap": "cuda.cuMemUnmap(address, size)",
     }
     worker.evaluate(
-        f"[handle := c_uint64(), address := c_uint64(), zero := c_uint64(), size := c_size_t({UNIT}),"
+        "[handle := c_uint64(), address := c_uint64(), zero := c_uint64(),"
+        f" size := c_size_t({UNIT}),"
         " check(cuda.cuMemCreate(byref(handle), size, placement(), zero)),"
         " check(cuda.cuMemAddressReserve(byref(address), size, zero, zero, zero))] and 0"
     )

@@ -27,7 +27,7 @@ HANDS_OUT = (
     r"CU(deviceptr|array|mipmappedArray|memoryPool|context|graphExec|memGenericAlloc\w*) ?\*"
 )
 REASONS = {
-    "it is host memory, or only addresses": r"Mem(AllocHost|HostAlloc|FreeHost|Address(Reserve|Free))",
+    "it is not on the GPU": r"Mem(AllocHost|HostAlloc|FreeHost|Address(Reserve|Free))",
     "it is small or has no size until it is made: NVML counts it, and the headroom serves it": (
         r"(Event|Stream|GreenCtxStream|Link|TexRef|TexObject|SurfObject|UserObject|Multicast"
         r"|LogicalEndpoint|GraphConditionalHandle)(Create|CreateWithPriority|Destroy)"
