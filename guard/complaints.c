@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "driver.h"
 #include "support.h"
 
 static bool is_noted;
@@ -34,7 +35,11 @@ void complain(const char *format, ...) {
     if (has_standard_error()) dprintf(STDERR_FILENO, "sublet: %s\n", text);
 }
 
+/* At exit the driver has freed everything itself, and in a failed context every step fails. */
 bool checked(int result, const char *step) {
-    if (result) complain("the driver could not %s: CUDA error %d", step, result);
+    enum { MOST_COMPLAINTS = 4 };
+    static _Atomic int64_t failures;
+    if (result && result != CUDA_ERROR_DEINITIALIZED && failures++ < MOST_COMPLAINTS)
+        complain("the driver could not %s: CUDA error %d", step, result);
     return !result;
 }

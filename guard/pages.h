@@ -33,7 +33,7 @@ struct gpu_page {
     _Atomic int64_t frozen_until; /* memory is being freed for a claim: ask before growing */
     _Atomic int64_t measured_at;
     _Atomic int64_t free;
-    _Atomic int64_t claimable;          /* free plus borrowed */
+    _Atomic int64_t claimable;          /* free plus borrowed; for the guards of release 8b330cf */
     _Atomic int64_t possible_borrowers; /* tenants that could hold more than their request */
 };
 

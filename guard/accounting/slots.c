@@ -16,6 +16,7 @@
 /* POSIX locks do not keep this process's threads apart. */
 static struct lock slots_lock;
 static struct descriptor file, spare;
+static struct descriptor fresh; /* only while a slot is being taken */
 static _Atomic int own = -1;
 static bool own_lock_lasts;
 
@@ -23,6 +24,7 @@ static void forget_slot(void) {
     slots_lock = (struct lock){0};
     own = -1;
     own_lock_lasts = false;
+    descriptor_close(&fresh); /* or the parent's lock would last as long as the child */
 }
 IN_FORKED_CHILD(forget_slot)
 
@@ -106,14 +108,15 @@ static int lock_first_free(int number, bool may_last) {
 
 int slots_take(void) {
     lock(&slots_lock);
-    int fresh = open_afresh(), error = errno;
+    fresh = descriptor_keep(open_afresh());
+    int error = errno;
     /* A process that has left its folder behind, by chroot, has only the file that it inherited. */
-    if (fresh >= 0 || descriptor_is_intact(&file)) {
-        own = lock_first_free(fresh >= 0 ? fresh : file.number, fresh >= 0);
+    if (fresh.number || descriptor_is_intact(&file)) {
+        own = lock_first_free(fresh.number ? fresh.number : file.number, fresh.number);
         error = errno;
     }
-    if (own_lock_lasts) own_lock_lasts = hold_open(fresh);
-    if (fresh >= 0) close(fresh); /* which drops the POSIX lock */
+    if (own_lock_lasts) own_lock_lasts = hold_open(fresh.number);
+    descriptor_close(&fresh); /* which drops the POSIX lock */
     mend();
     unlock(&slots_lock);
     errno = error;

@@ -12,18 +12,19 @@ struct functions {
 
 struct driver {
     struct functions real; /* one that this copy lacks fails */
-    uint8_t number;        /* its place in `drivers` */
     void (*restore_environment)(void);
-    const symbol
-        *witness; /* an entry of its symbol table, which is redirected while it is loaded */
-    uintptr_t witness_value;
-    _Atomic bool stays_loaded;
 
+    /* An entry of its symbol table, which has that value for as long as this copy is loaded. */
+    const symbol *witness;
+    uintptr_t witness_value;
+
+    CUcontext _Atomic primary_contexts[MAX_GPUS]; /* by GPU */
+    _Atomic CUdevice devices[MAX_GPUS];           /* by GPU */
     _Atomic int gpus[MAX_GPUS]; /* by device: its GPU plus one, once that is known */
-    /* By GPU: */
-    _Atomic CUdevice devices[MAX_GPUS];
-    CUcontext _Atomic primary_contexts[MAX_GPUS];
     _Atomic uint32_t gpus_with_pools, gpus_with_graphs; /* one bit each */
+
+    uint8_t number; /* its place in `drivers` */
+    _Atomic bool stays_loaded;
 };
 
 enum { MAX_DRIVERS = 34 }; /* both libraries in each of glibc's namespaces, and a second pair */

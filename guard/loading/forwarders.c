@@ -21,8 +21,8 @@ IN_FORKED_CHILD(forget_lock)
 /* More than any driver function takes. Passing on what the caller never set does no harm. */
 #define FEW_PARAMETERS long a, long b, long c, long d, long e, long f
 #define FEW_ARGUMENTS a, b, c, d, e, f
-#ifdef __x86_64__ /* where a structure lies on the stack as its fields would, and is copied faster \
-                   */
+#ifdef __x86_64__
+/* Here a structure lies on the stack as its fields would, and is copied faster. */
 struct rest {
     long words[10];
 };

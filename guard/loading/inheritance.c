@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "accounting/folder.h"
@@ -94,6 +95,13 @@ EXPORT int execvpe(const char *file, char *const arguments[], char *const enviro
 EXPORT int fexecve(int fd, char *const arguments[], char *const environment[]) {
     if (!real_fexecve) prepare_for_exec();
     return real_fexecve(fd, arguments, GUARDED(environment));
+}
+
+/* By system call, since glibc has this function only from 2.34. */
+EXPORT int execveat(int folder, const char *path, char *const arguments[],
+                    char *const environment[], int flags) {
+    if (!real_execve) prepare_for_exec();
+    return (int)syscall(SYS_execveat, folder, path, arguments, GUARDED(environment), flags);
 }
 
 EXPORT int execv(const char *path, char *const arguments[]) {

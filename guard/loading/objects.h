@@ -1,6 +1,5 @@
-/* The program and its libraries as they lie in memory: what they define, and what they are bound
- * to. Nothing here calls the dynamic loader, so none of its state changes, not even that of
- * dlerror. */
+/* The program and its libraries as they lie in memory. Nothing here calls the dynamic loader, so
+ * none of its state changes, not even that of dlerror. */
 #pragma once
 
 #include <link.h>

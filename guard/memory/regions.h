@@ -1,5 +1,4 @@
-/* Allocations that are made of chunks, so that they can move. Only a tenant with MAY_SPILL has any.
- */
+/* Allocations made of chunks, so that they can move. Only a tenant with MAY_SPILL has any. */
 #pragma once
 
 #include "driver.h"

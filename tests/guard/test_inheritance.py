@@ -8,7 +8,7 @@ from support.programs import DRIVER
 
 LAUNCHERS = [
     *("execve", "execvpe", "execv", "execvp", "execl", "execlp", "execle", "fexecve"),
-    *("posix_spawn", "posix_spawnp", "system", "popen"),
+    *("execveat", "posix_spawn", "posix_spawnp", "system", "popen"),
 ]
 CAPPED = f"0 {OUT_OF_MEMORY}\n"
 

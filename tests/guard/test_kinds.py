@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import GIB, OK, OUT_OF_MEMORY
+from support import GIB, MIB, OK, OUT_OF_MEMORY
 
 GETTERS = [None, "cuMemGetDefaultMemPool", "cuMemGetMemPool"]
 ON_THE_GPU = [
@@ -38,3 +38,19 @@ def test_a_graph_on_two_gpus_is_charged_to_each(simulated):
     assert worker.child_graph(2 * GIB, 0, [0, 1]) == OUT_OF_MEMORY
     assert worker.child_graph(3 * GIB // 2, 0, [0, 1]) == OK
     assert [simulated.tenants(gpu)["a"]["used_bytes"] // GIB for gpu in (0, 1)] == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("create", "destroy"),
+    [
+        ("cuCtxCreate_v2(byref(context), 0, 0)", "cuCtxDetach(context)"),
+        ("cuGreenCtxCreate(byref(context), None, 0, 0)", "cuGreenCtxDestroy(context)"),
+    ],
+)
+def test_the_rarer_contexts_are_capped_and_take_their_memory_with_them(simulated, create, destroy):
+    opening = f"cuda.cuInit(0) or cuda.{create} or cuda.cuCtxSetCurrent(context)"
+    assert simulated.tenant("tiny", 32 * MIB).evaluate(opening) == OUT_OF_MEMORY
+    worker = simulated.tenant("a", 4 * GIB)
+    for _ in range(2):
+        assert worker.evaluate(opening) == worker.plain(3 * GIB) == OK
+        assert worker.evaluate(f"cuda.{destroy}") == OK

@@ -95,7 +95,7 @@ def look_up(nvidia_files, tmp_path_factory):
     """With no guard, or under that of a tenant with those flags."""
 
     @functools.cache
-    def look_up(driver, flags=None, file="libcuda.so.1", start="cu"):
+    def look_up(driver, flags=None, file="libcuda.so.1", start="cu", asked=("look_ups", "results")):
         library, variables = nvidia_files / "drivers" / driver / file, {}
         if flags is not None:
             folder = tmp_path_factory.mktemp("tenant")
@@ -106,13 +106,7 @@ def look_up(nvidia_files, tmp_path_factory):
             GpuPage(folder / "gpu0", 0)
             variables["LD_PRELOAD"] = shutil.copy(GUARD, folder)
         names = " ".join(exports(library, start))
-        command = [
-            sys.executable,
-            "-IS",
-            LOOK_UP,
-            library,
-            *["look_ups", "results"] * (start == "cu"),
-        ]
+        command = [sys.executable, "-IS", LOOK_UP, library, *asked]
         return json.loads(subprocess.check_output(command, input=names, text=True, env=variables))
 
     return look_up
@@ -175,5 +169,12 @@ def test_each_call_gets_the_drivers_own_result(look_up, driver, flags):
 
 
 def test_nvml_gets_its_two_hooks(look_up):
-    names = look_up("535", Flags.MAY_SPILL, "libnvidia-ml.so.1", "nvml")["exports"]
+    names = look_up("535", Flags.MAY_SPILL, "libnvidia-ml.so.1", "nvml", ())["exports"]
     assert in_guard(names) == {name for name in table("HOOKS") if name.startswith("nvml")}
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_driver_in_a_namespace_of_its_own_gets_its_hooks(nvidia_files, lone_guard, build, driver):
+    command = [build("whose"), nvidia_files / "drivers" / driver / "libcuda.so.1"]
+    whose = subprocess.check_output(command, env={"LD_PRELOAD": lone_guard}, text=True)
+    assert whose == f"{lone_guard}\n"

@@ -241,3 +241,17 @@ DRIVER_API(cuCtxGetLimit, , 3010, size_t *value, int limit) {
     *value = limit == LIMIT_STACK_SIZE ? context->stack_size : 0;
     return CUDA_SUCCESS;
 }
+
+/* There is no cuCtxAttach, so the first detachment is the last. */
+DRIVER_API(cuCtxDetach, , 2000, struct context *context) { return cuCtxDestroy_v2(context); }
+
+/* A green context is no more than its hold on the primary one. */
+DRIVER_API(cuGreenCtxCreate, , 12040, struct context **green, UNUSED void *resources,
+           CUdevice device, UNUSED unsigned flags) {
+    return cuDevicePrimaryCtxRetain(green, device);
+}
+
+DRIVER_API(cuGreenCtxDestroy, , 12040, struct context *green) {
+    REQUIRE(green, INVALID_VALUE);
+    return cuDevicePrimaryCtxRelease_v2(green->device);
+}

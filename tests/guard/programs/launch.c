@@ -7,6 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Newer than the glibc that this is built for. */
+__attribute__((weak)) int execveat(int, const char *, char *const[], char *const[], int);
+
 #define BY(function, ...) if (!strcmp(how, #function)) function(__VA_ARGS__)
 
 int main(int count, char **arguments) {
@@ -22,6 +25,7 @@ int main(int count, char **arguments) {
     BY(execlp, command[0], command[0], command[1], NULL);
     BY(execle, command[0], command[0], command[1], NULL, nothing);
     BY(fexecve, open(command[0], O_RDONLY), command, nothing);
+    BY(execveat, AT_FDCWD, command[0], command, nothing, 0);
     BY(posix_spawn, &child, command[0], NULL, NULL, command, nothing);
     BY(posix_spawnp, &child, command[0], NULL, NULL, command, nothing);
     BY(system, line);
