@@ -114,6 +114,10 @@ class _Room:
     def _soon_free(self) -> int:
         return self._usage.free + self._usage.coming - self._set_aside
 
+    @property
+    def _is_spilling(self) -> bool:
+        return any(isinstance(each, Spill) and each.gpu == self._gpu for each in self._plan.deeds)
+
     def _unused(self, tenant: str) -> int:
         """The most that is set aside for a tenant, whatever size it names."""
         return max(0, self._usage.holdings[tenant].unused - self._promised[tenant])
@@ -177,6 +181,8 @@ class _Room:
         if unused <= 0 or shortfall <= 0:
             return Deny(claim, beyond_request, False)
         choice, steps = Ladder(plan, claim, self._exempt).take(shortfall)
+        if not choice.victims and self._is_spilling:
+            return None  # whole chunks move, so it may free more than was asked
         if not choice.victims:
             return Deny(claim, _why_uncovered(usage, shortfall), True, choice)
         if self._soon_free + choice.frees < claim.size:

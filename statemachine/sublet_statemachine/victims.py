@@ -48,10 +48,16 @@ def choose(
             return Victim(holding, (), spill)
         return Victim(holding, _smallest(holding, wanted) or _smallest(holding, spill))
 
+    def take_more(holding: Holding, wanted: int) -> Victim:
+        whole = _take_most(holding, wanted)
+        if 0 < wanted <= min(whole.frees, holding.spillable) and holding.tenant not in unspillable:
+            return Victim(holding, (), wanted)
+        return whole
+
     holdings = list(holdings)
     ranked = rank(holding for holding in holdings if holding.tenant not in exempt)
-    # A whole process frees more than it borrowed, which may be what it takes.
-    taken = _cover(ranked, shortfall, take_least) or _cover(ranked, shortfall, _take_most)
+    # If it takes more than is borrowed, spilling a little more still harms less than going whole.
+    taken = _cover(ranked, shortfall, take_least) or _cover(ranked, shortfall, take_more)
     victims = {tenant: victim for tenant, victim in taken.items() if victim.frees}
     passed_over = [
         (each, _why_spared(each, bool(victims), each.tenant in taken or each.tenant in exempt))

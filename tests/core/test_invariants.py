@@ -247,6 +247,11 @@ class History:
         if isinstance(cause, ForClaim) and reclaims:  # or else a suspension has left it stranded
             holding = holdings[reclaims[-1].claim.gpu]
             last = cause.victim.processes[-1].kept if cause.victim.processes else 1
+            if cause.victim.spill > holding.borrowed > 0:  # in place of a whole process
+                assert reclaims[-1].shortfall > sum(
+                    min(each.frees, each.holding.borrowed) for each in reclaims[-1].choice.victims
+                )
+                last = cause.victim.spill
             assert holding.kept - cause.victim.frees + last > holding.request  # 3
             assert not self.world.paused
             # 10: it is ended only if it asked for that, or was told why nothing else would do.

@@ -112,5 +112,12 @@ def test_spilling_takes_only_what_is_borrowed_and_fails_no_claim(tenants, gib):
     spilling = [spiller(str(index), *tenant) for index, tenant in enumerate(tenants)]
     choice = choose(spilling, gib * GIB)
     assert (choice.frees >= gib * GIB) == bool(choose(whole, gib * GIB).victims)
+    is_enough_borrowed = sum(each.borrowed for each in spilling) >= gib * GIB
     for victim in choice.victims:
-        assert victim.spill <= min(victim.holding.borrowed, victim.holding.spillable)
+        assert victim.spill <= victim.holding.spillable
+        assert victim.spill <= victim.holding.borrowed or not is_enough_borrowed
+
+
+def test_a_borrower_spills_into_its_request_before_it_goes_whole():
+    [victim] = choose([spiller("a", 2, 6)], 5 * GIB).victims
+    assert (victim.spill, victim.processes) == (5 * GIB, ())

@@ -8,6 +8,7 @@ from support import GIB, MIB, OK, eventually
 PROGRAM = str(Path(__file__).with_name("programs") / "contents.py")
 NOT_READY = 600
 STRIPE = 16 * MIB
+SLACK = 64 * MIB  # a real driver holds a little that it lists under no process
 
 
 class Pair:
@@ -19,7 +20,7 @@ class Pair:
     def __init__(self, node, action):
         self.node = node
         request, held = GIB, min(node.part(1 / 8), 2 * GIB) // STRIPE * STRIPE
-        self.owner = node.tenant("owner", node.part(1) - request).holding(0)
+        self.owner = node.tenant("owner", node.part(1) - request - SLACK).holding(0)
         self.borrower = node.tenant("borrower", request, request + held, f"--on-reclaim={action}")
         self.borrower.holding(0).load(PROGRAM)
         self.borrower.write_stripes(held, ADD_SLOWLY.read_text())
