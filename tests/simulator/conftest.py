@@ -79,6 +79,17 @@ class Program:
             raise DriverError(result)
         return bytes.fromhex(found)
 
+    def word(self, address):
+        return int.from_bytes(self.read(address, 4), "little")
+
+    def structure(self, name, count, *arguments):
+        """The words of the structure that a call fills in where `...` stands."""
+        room = self.place([0xDEAD] * (count + 1))
+        getattr(self, name)(*(room if argument is ... else argument for argument in arguments))
+        *words, beyond = self.words_at(room, count + 1)
+        assert beyond == 0xDEAD
+        return words
+
     def launch(self):
         self.cuLaunchKernel(1, 1, 1, 1, 1, 1, 1, 0, None, None, None)
 

@@ -14,6 +14,7 @@ from sublet_simulator import ADD_SLOWLY
 
 cuda = ctypes.CDLL(f"{sys.argv[1]}/libcuda.so.1")
 ctypes.CDLL(f"{sys.argv[1]}/libnvidia-ml.so.1")
+placed = []
 
 
 def call(name, *arguments):
@@ -54,6 +55,21 @@ def add_slowly(address, size, amount, milliseconds, stream=None):
     values = [ctypes.c_uint64(value) for value in (address, size, amount, milliseconds)]
     arguments = list(map(ctypes.addressof, values))
     assert call("cuLaunchKernel", kernel(), 1, 1, 1, 1, 1, 1, 0, stream, arguments, None) == (0,)
+
+
+def place(words):
+    """The address of a structure of words, which stays for as long as the program."""
+    placed.append((ctypes.c_uint64 * len(words))(*words))
+    return ctypes.addressof(placed[-1])
+
+
+def words_at(address, count):
+    return list((ctypes.c_uint64 * count).from_address(address))
+
+
+def bytes_on_host(address, size):
+    cuda.simulatedBytesOnHost.restype = ctypes.c_size_t
+    return call("simulatedBytesOnHost", address, size)[0]
 
 
 def copy_out(address, size):

@@ -12,7 +12,6 @@ A_WHILE, FOR_EVER = 100, 1_000_000  # milliseconds
 def program(node):
     program = node.program().open_context()
     program.ask = lambda stream: program.call("cuStreamQuery", stream)[0]
-    program.word = lambda address: int.from_bytes(program.read(address, 4), "little")
     program.threads = lambda: program.evaluate("len(os.listdir('/proc/self/task'))")
     return program
 

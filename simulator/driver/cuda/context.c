@@ -6,6 +6,7 @@
 #define DEFAULT_STACK_SIZE 1024
 #define MAX_STACK_SIZE (512 * 1024)
 enum { LIMIT_STACK_SIZE = 0 };
+enum { SCHEDULING_FLAGS = 0x07, ALL_FLAGS = 0xff };
 
 struct frame {
     struct context *context;
@@ -69,6 +70,7 @@ static CUresult activate(struct context *context) {
     TRY(mps_open_context(context->device));
     CUresult result = resize(context, DEFAULT_STACK_SIZE);
     if (result) mps_close_context(context->device);
+    else context->serial = new_stream_id();
     return result;
 }
 
@@ -82,6 +84,7 @@ static void deactivate(struct context *context) {
     if (!context->own_bytes) return;
     synchronize(after_all_of(context));
     context->fault = CUDA_SUCCESS;
+    context->flags = 0;
     release_all_of(context);
     refund(context->device, context->own_bytes);
     context->own_bytes = 0;
@@ -140,16 +143,22 @@ DRIVER_API(cuDevicePrimaryCtxGetState, , 7000, CUdevice device, unsigned *flags,
     BEGIN_CALL();
     REQUIRE(flags && active, INVALID_VALUE);
     REQUIRE(is_device(device), INVALID_DEVICE);
-    *flags = 0;
+    *flags = primary(device)->flags;
     *active = primary(device)->own_bytes != 0;
     return CUDA_SUCCESS;
 }
 
-DRIVER_API(cuCtxCreate, _v2, 3020, struct context **out, UNUSED unsigned flags, CUdevice device) {
+/* At most one way of scheduling. */
+static bool are_flags(unsigned flags) {
+    return flags <= ALL_FLAGS && __builtin_popcount(flags & SCHEDULING_FLAGS) <= 1;
+}
+
+DRIVER_API(cuCtxCreate, _v2, 3020, struct context **out, unsigned flags, CUdevice device) {
     BEGIN_CALL();
-    REQUIRE(out, INVALID_VALUE);
+    REQUIRE(out && are_flags(flags), INVALID_VALUE);
     REQUIRE(is_device(device), INVALID_DEVICE);
     struct context *context = new_context(device);
+    context->flags = flags;
     CUresult result = activate(context);
     if (result) delete_object(context);
     else push(*out = context);
@@ -223,6 +232,24 @@ DRIVER_API(cuCtxSynchronize, _v2, 13000, struct context *context) {
 }
 
 DRIVER_API(cuCtxSynchronize, , 2000, void) { return cuCtxSynchronize_v2(NULL); }
+
+DRIVER_API(cuCtxGetFlags, , 7000, unsigned *flags) {
+    BEGIN_CALL();
+    REQUIRE(flags, INVALID_VALUE);
+    struct context *context;
+    TRY(current_context(&context));
+    *flags = context->flags;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuCtxSetFlags, , 12010, unsigned flags) {
+    BEGIN_CALL();
+    REQUIRE(are_flags(flags), INVALID_VALUE);
+    struct context *context;
+    TRY(current_context(&context));
+    context->flags = flags;
+    return CUDA_SUCCESS;
+}
 
 DRIVER_API(cuCtxSetLimit, , 3010, int limit, size_t value) {
     BEGIN_CALL();

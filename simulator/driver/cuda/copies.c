@@ -36,15 +36,18 @@ static bool is_pageable(CUdeviceptr address, uint64_t size, enum side side) {
     return cpu_has_mapped(address, size);
 }
 
-static bool is_pinned(CUdeviceptr address) {
-    const struct mapping *mapping = mapping_at(address);
-    return mapping && mapping->contents->host_memory;
+/* As on a GPU, even a plain call returns early if it names only device addresses. */
+static bool plain_call_waits(const struct operation *operation, const struct context *context) {
+    if (operation->to_pageable || operation->from_pageable) return true;
+    const struct mapping *to = mapping_at(operation->to), *from = mapping_at(operation->from);
+    return is_pinned(to) || is_pinned(from) || context->flags & CONTEXT_SYNC_MEMOPS;
 }
 
 static CUresult queue_up(struct operation operation, CUstream stream, enum waiting waiting) {
     struct stream_state state;
     TRY(look_up_stream(stream, &state));
     if (!operation.size) return CUDA_SUCCESS;
+    if (!plain_call_waits(&operation, state.position.context)) waiting = ASYNCHRONOUS;
     /* A graph's own allocations have no memory yet, so its addresses are checked when it runs. */
     if (state.capture) {
         REQUIRE(waiting == ASYNCHRONOUS, STREAM_CAPTURE_UNSUPPORTED);
@@ -67,9 +70,6 @@ static CUresult copy(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum s
     struct operation operation = {.kind = COPY, .to = to, .from = from, .size = size};
     operation.to_pageable = is_pageable(to, size, to_side);
     operation.from_pageable = is_pageable(from, size, from_side);
-    /* As on a GPU, a copy between device addresses never waits. */
-    if (!operation.to_pageable && !operation.from_pageable && !is_pinned(to) && !is_pinned(from))
-        waiting = ASYNCHRONOUS;
     return queue_up(operation, stream, waiting);
 }
 
@@ -79,7 +79,8 @@ static CUresult fill(CUdeviceptr to, uint32_t value, unsigned width, uint64_t co
     REQUIRE(to % width == 0 && count <= UINT64_MAX / width, INVALID_VALUE);
     uint32_t word = value * (width == 1 ? 0x01010101 : width == 2 ? 0x00010001 : 1);
     struct operation operation = {.kind = FILL, .to = to, .size = count * width, .word = word};
-    return queue_up(operation, stream, is_pinned(to) ? waiting : ASYNCHRONOUS);
+    operation.width = width;
+    return queue_up(operation, stream, waiting);
 }
 
 /* Each of these two macros defines both forms of a call, for both meanings of the null stream. */

@@ -52,11 +52,18 @@ struct location {
 };
 
 enum { PINNED = 1, MANAGED };
+enum memory_type { HOST_MEMORY = 1, DEVICE_MEMORY };
 
 /* How both CUmemAllocationProp and CUmemPoolProps begin. */
 struct memory_properties {
     int type, handle_types;
     struct location location;
+};
+
+struct allocation_properties {
+    struct memory_properties memory;
+    void *windows_only;
+    unsigned char compression, is_rdma_capable, usage[2], reserved[4];
 };
 
 struct pool_properties {
@@ -151,12 +158,16 @@ uint64_t sm_count(void);
 
 /* context.c */
 
+enum { CONTEXT_SYNC_MEMOPS = 0x80 };
+
 struct context {
     struct object object;
     CUdevice device;
     uint64_t own_bytes;   /* The context itself. 0 in a primary context that is not active. */
     uint64_t stack_size;
     uint64_t small_bytes; /* Allocations that share pages. */
+    uint64_t serial;      /* New at each activation. It is also the ID of the legacy stream. */
+    unsigned flags;
     int references;
     CUresult fault; /* What its calls give from then on. */
 };

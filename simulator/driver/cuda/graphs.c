@@ -1,7 +1,6 @@
 /* Graphs, whose nodes run one at a time in the order in which they were added. */
-#include "streams.h"
+#include "graphs.h"
 
-enum node_type { KERNEL_NODE, COPY_NODE, SET_NODE, CHILD_NODE = 4, ALLOC_NODE = 10, FREE_NODE };
 enum { CHILD_IS_CLONED, CHILD_IS_MOVED };
 enum { AUTO_FREE_ON_LAUNCH = 1, UPLOAD_AT_ONCE = 2 };
 enum { USED_NOW, USED_HIGH, RESERVED_NOW, RESERVED_HIGH };
@@ -33,38 +32,6 @@ struct instantiate_parameters {
     int result;
 };
 
-struct step {
-    enum node_type type;
-    /* Of a node that allocates or frees. */
-    CUdevice device;
-    CUdeviceptr address;
-    uint64_t size;
-    /* Of any other. */
-    struct operation operation;
-};
-
-struct node {
-    struct object object;
-    struct step step;
-    struct graph *child;
-    struct node *next;
-};
-
-struct graph {
-    struct object object;
-    struct node *first, *last;
-    size_t count;
-    bool is_child;
-};
-
-/* Has its own copy of the steps, because it may outlive its graph. */
-struct executable {
-    struct object object;
-    uint64_t flags;
-    size_t count;
-    struct step steps[];
-};
-
 static struct pool graph_pools[MAX_GPUS];
 
 static struct pool *graph_pool(CUdevice device) {
@@ -75,8 +42,10 @@ static struct pool *graph_pool(CUdevice device) {
 struct graph *new_graph(void) { return new_object(GRAPH, 0, sizeof(struct graph)); }
 
 static struct node *add_node(struct graph *graph, struct step step) {
+    static uint64_t last_node;
     struct node *node = new_object(NODE, 0, sizeof *node);
     node->step = step;
+    node->step.node = ++last_node;
     *(graph->last ? &graph->last->next : &graph->first) = node;
     graph->count++;
     return graph->last = node;
@@ -85,7 +54,8 @@ static struct node *add_node(struct graph *graph, struct step step) {
 struct node *add_alloc_node(struct graph *graph, CUdevice device, uint64_t size, CUdeviceptr *out) {
     /* No card is larger than this, so a larger node never runs and needs no more addresses. */
     *out = new_address(smaller(size, ledger->total), GRAIN);
-    return add_node(graph, (struct step){ALLOC_NODE, device, *out, size, {0}});
+    struct step step = {.type = ALLOC_NODE, .device = device, .address = *out, .size = size};
+    return add_node(graph, step);
 }
 
 struct node *add_free_node(struct graph *graph, CUdeviceptr address) {

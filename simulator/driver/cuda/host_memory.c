@@ -65,7 +65,7 @@ DRIVER_API(cuMemHostGetDevicePointer, _v2, 3020, CUdeviceptr *address, void *mem
            unsigned flags) {
     BEGIN_CALL();
     struct mapping *mapping = mapping_at((CUdeviceptr)memory);
-    REQUIRE(address && !flags && mapping && mapping->contents->host_memory, INVALID_VALUE);
+    REQUIRE(address && !flags && is_pinned(mapping), INVALID_VALUE);
     *address = (CUdeviceptr)memory;
     return CUDA_SUCCESS;
 }

@@ -14,9 +14,15 @@ struct module {
 };
 
 struct launch_configuration {
-    unsigned grid[3], block[3], shared_bytes;
+    struct shape shape;
     CUstream stream;
 };
+
+enum { EXTRA_END, EXTRA_BUFFER, EXTRA_BUFFER_SIZE };
+
+static const struct parameter {
+    size_t offset, size;
+} parameters[ADD_SLOWLY_PARAMETERS] = {{0, 8}, {8, 8}, {16, 4}, {20, 4}};
 
 void count_as_work(CUdevice device) {
     record_launch(&self->gpus[devices.gpus[device]]);
@@ -47,48 +53,101 @@ DRIVER_API(cuModuleUnload, , 2000, struct module *module) {
     return CUDA_SUCCESS;
 }
 
-static CUresult launch(void *function, void **arguments, CUstream stream) {
+static bool is_add_slowly(void *function) {
+    return IS_A(MODULE, (uintptr_t)function - offsetof(struct module, add_slowly));
+}
+
+DRIVER_API(cuFuncGetParamInfo, , 12040, void *function, size_t index, size_t *offset,
+           size_t *size) {
+    BEGIN_CALL();
+    REQUIRE(is_add_slowly(function), INVALID_HANDLE);
+    REQUIRE(offset && index < ADD_SLOWLY_PARAMETERS, INVALID_VALUE);
+    *offset = parameters[index].offset;
+    if (size) *size = parameters[index].size;
+    return CUDA_SUCCESS;
+}
+
+/* There are no libraries, so no handle is a CUkernel. */
+DRIVER_API(cuKernelGetParamInfo, , 12040, UNUSED void *kernel, UNUSED size_t index,
+           UNUSED size_t *offset, UNUSED size_t *size) {
+    BEGIN_CALL();
+    return CUDA_ERROR_INVALID_HANDLE;
+}
+
+void point_at_arguments(void *pointers[ADD_SLOWLY_PARAMETERS], struct arguments *arguments) {
+    for (int i = 0; i < ADD_SLOWLY_PARAMETERS; i++)
+        pointers[i] = (char *)arguments + parameters[i].offset;
+}
+
+static CUresult read_buffer(struct arguments *out, void **extra) {
+    const void *buffer = NULL;
+    const size_t *size = NULL;
+    for (; (uintptr_t)*extra != EXTRA_END; extra += 2) {
+        if ((uintptr_t)*extra == EXTRA_BUFFER) buffer = extra[1];
+        else if ((uintptr_t)*extra == EXTRA_BUFFER_SIZE) size = extra[1];
+        else return CUDA_ERROR_INVALID_VALUE;
+    }
+    REQUIRE(buffer && size && *size >= sizeof *out, INVALID_VALUE);
+    memcpy(out, buffer, sizeof *out);
+    return CUDA_SUCCESS;
+}
+
+static CUresult read_arguments(struct arguments *out, void **arguments, void **extra) {
+    REQUIRE(!arguments != !extra, INVALID_VALUE);
+    if (extra) return read_buffer(out, extra);
+    for (int i = 0; i < ADD_SLOWLY_PARAMETERS; i++)
+        memcpy((char *)out + parameters[i].offset, arguments[i], parameters[i].size);
+    return CUDA_SUCCESS;
+}
+
+CUresult describe_kernel(struct operation *kernel, void *function, struct shape shape,
+                         void **arguments, void **extra) {
+    struct launch launch = {.function = function, .shape = shape};
+    if (is_add_slowly(function)) TRY(read_arguments(&launch.arguments, arguments, extra));
+    *kernel = (struct operation){
+        .kind = is_add_slowly(function) ? ADD_KERNEL : EMPTY_KERNEL,
+        .to = launch.arguments.address,
+        .size = launch.arguments.size / sizeof kernel->word * sizeof kernel->word,
+        .word = launch.arguments.amount,
+        .launch = launch,
+    };
+    return CUDA_SUCCESS;
+}
+
+static CUresult launch(void *function, struct shape shape, CUstream stream, void **arguments,
+                       void **extra) {
     BEGIN_CALL();
     struct stream_state state;
     TRY(look_up_stream(stream, &state));
-    struct operation kernel = {.kind = EMPTY_KERNEL};
-    if (IS_A(MODULE, (uintptr_t)function - offsetof(struct module, add_slowly))) {
-        REQUIRE(arguments, INVALID_VALUE);
-        kernel = (struct operation){
-            .kind = ADD_KERNEL,
-            .to = *(CUdeviceptr *)arguments[0],
-            .size = *(uint64_t *)arguments[1] / sizeof kernel.word * sizeof kernel.word,
-            .word = *(uint32_t *)arguments[2],
-            .milliseconds = *(uint32_t *)arguments[3],
-        };
-    }
+    struct operation kernel;
+    TRY(describe_kernel(&kernel, function, shape, arguments, extra));
     submit(&state, kernel);
     return CUDA_SUCCESS;
 }
 
-#define SHAPE                                                                                      \
-    UNUSED unsigned grid_x, UNUSED unsigned grid_y, UNUSED unsigned grid_z,                        \
-        UNUSED unsigned block_x, UNUSED unsigned block_y, UNUSED unsigned block_z,                 \
-        UNUSED unsigned shared_bytes
+#define SHAPE_PARAMETERS                                                                           \
+    unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,         \
+        unsigned block_z, unsigned shared_bytes
+#define SHAPE ((struct shape){{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes})
 
-DRIVER_API(cuLaunchKernel, , 4000, void *function, SHAPE, CUstream stream, void **arguments,
-           UNUSED void **extra) {
-    return launch(function, arguments, stream);
+DRIVER_API(cuLaunchKernel, , 4000, void *function, SHAPE_PARAMETERS, CUstream stream,
+           void **arguments, void **extra) {
+    return launch(function, SHAPE, stream, arguments, extra);
 }
 
-DRIVER_API(cuLaunchKernel, _ptsz, 7000, void *function, SHAPE, CUstream stream, void **arguments,
-           UNUSED void **extra) {
-    return launch(function, arguments, per_thread(stream));
+DRIVER_API(cuLaunchKernel, _ptsz, 7000, void *function, SHAPE_PARAMETERS, CUstream stream,
+           void **arguments, void **extra) {
+    return launch(function, SHAPE, per_thread(stream), arguments, extra);
 }
 
 DRIVER_API(cuLaunchKernelEx, , 11060, const struct launch_configuration *how, void *function,
-           void **arguments, UNUSED void **extra) {
+           void **arguments, void **extra) {
     REQUIRE(how, INVALID_VALUE);
-    return launch(function, arguments, how->stream);
+    return launch(function, how->shape, how->stream, arguments, extra);
 }
 
 DRIVER_API(cuLaunchKernelEx, _ptsz, 11060, const struct launch_configuration *how, void *function,
-           void **arguments, UNUSED void **extra) {
+           void **arguments, void **extra) {
     REQUIRE(how, INVALID_VALUE);
-    return launch(function, arguments, per_thread(how->stream));
+    return launch(function, how->shape, per_thread(how->stream), arguments, extra);
 }

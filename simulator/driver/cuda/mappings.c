@@ -66,6 +66,15 @@ void let_go_of_memory(CUdeviceptr start) {
     delete_mapping(mapping);
 }
 
+uint64_t bytes_created_on_host(CUdeviceptr start, CUdeviceptr end) {
+    const struct mapping *mapping = start < end ? overlapping(start, end - start) : NULL;
+    if (!mapping) return 0;
+    CUdeviceptr low = larger(start, mapping->start);
+    CUdeviceptr high = smaller(end, mapping->start + mapping->size);
+    uint64_t own = mapping->physical && mapping->owner == HOST ? high - low : 0;
+    return bytes_created_on_host(start, low) + own + bytes_created_on_host(high, end);
+}
+
 static uint64_t left_in(const struct mapping *mapping, CUdeviceptr address) {
     return mapping->start + mapping->size - address;
 }

@@ -7,6 +7,16 @@
 enum right { NO_ACCESS = 0, READ = 1, READ_WRITE = 3 };
 enum mapper { BY_ALLOCATOR, BY_MEM_MAP, BY_HOST_ALLOC, BY_HOST_REGISTER };
 
+/* What a cuMemCreate handle stands for. */
+struct physical {
+    struct object object;
+    struct allocation_properties properties;
+    CUdevice device;
+    uint64_t size;
+    int handles, mappings;
+    struct contents contents;
+};
+
 struct mapping {
     CUdeviceptr start;
     uint64_t size;
@@ -18,6 +28,10 @@ struct mapping {
     uint64_t recycled_size;    /* How many addresses the allocator may hand out again afterwards. */
     int holds;                 /* Each queued launch of a graph maps the same address. */
 };
+
+static inline bool is_pinned(const struct mapping *mapping) {
+    return mapping && (mapping->mapper == BY_HOST_ALLOC || mapping->mapper == BY_HOST_REGISTER);
+}
 
 /* Rises whenever an access that was allowed may no longer be. */
 extern uint64_t mapping_losses;
@@ -33,6 +47,8 @@ void grant_usual_rights(struct mapping *mapping);
 /* For the driver's own allocators. The memory is fresh at the first hold, and gone at the last. */
 struct mapping *hold_memory(CUdeviceptr start, uint64_t size, CUdevice owner);
 void let_go_of_memory(CUdeviceptr start);
+
+uint64_t bytes_created_on_host(CUdeviceptr start, CUdeviceptr end);
 
 bool kernel_can_reach(CUdeviceptr address, uint64_t size, CUdevice device);
 /* A copy may also use the owner's right, and spans several mappings only if cuMemMap made them. */

@@ -8,7 +8,8 @@
 
 uint64_t duration_us(const struct operation *operation) {
     switch (operation->kind) {
-    case ADD_KERNEL: return LATENCY_US + operation->milliseconds * UINT64_C(1000);
+    case ADD_KERNEL:
+        return LATENCY_US + operation->launch.arguments.milliseconds * UINT64_C(1000);
     case FILL:
     case COPY: return LATENCY_US + operation->size / BYTES_PER_US;
     default: return 0;

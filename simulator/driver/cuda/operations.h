@@ -6,12 +6,27 @@
 
 enum operation_kind { WAIT, EMPTY_KERNEL, ADD_KERNEL, FILL, COPY, FREE, RECORD };
 
+struct shape {
+    unsigned grid[3], block[3], shared_bytes;
+};
+
+/* A kernel as the program launched it. */
+struct launch {
+    void *function;
+    struct shape shape;
+    struct arguments { /* Of add_slowly, laid out as the kernel takes them. */
+        uint64_t address, size;
+        uint32_t amount, milliseconds;
+    } arguments;
+};
+
 struct operation {
     enum operation_kind kind;
     CUdeviceptr to, from; /* With RECORD, `to` is the event. */
     uint64_t size;
     uint32_t word; /* What FILL repeats, what ADD_KERNEL adds, or the number of a RECORD. */
-    uint32_t milliseconds;
+    unsigned width; /* Of the elements of a FILL. */
+    struct launch launch;
     bool to_pageable, from_pageable; /* Host memory that the driver was never told of. */
     struct blob *staged; /* A pageable source as it was at the call. The queue drops it. */
 };

@@ -3,7 +3,12 @@
 enum { DOES_NOT_BLOCK = 1 };
 
 PER_THREAD struct stream own_stream;
-static uint64_t last_stream; /* The legacy stream is 0. */
+
+/* Never 0, which in a position stands for the legacy stream. */
+uint64_t new_stream_id(void) {
+    static uint64_t last;
+    return ++last;
+}
 
 CUresult look_up_stream(CUstream handle, struct stream_state *state) {
     struct stream *stream = IS_A(STREAM, handle);
@@ -11,7 +16,7 @@ CUresult look_up_stream(CUstream handle, struct stream_state *state) {
     if (handle == STREAM_PER_THREAD) {
         stream = &own_stream;
         if (!stream->position.stream)
-            stream->position = (struct position){.stream = ++last_stream, .ordering = BLOCKING};
+            stream->position = (struct position){.stream = new_stream_id(), .ordering = BLOCKING};
     }
     REQUIRE(stream || !handle || handle == STREAM_LEGACY, INVALID_HANDLE);
     if (stream)
@@ -47,7 +52,7 @@ DRIVER_API(cuStreamCreate, , 2000, CUstream *stream, unsigned flags) {
     *stream = new_object(STREAM, 0, sizeof **stream);
     (*stream)->position = (struct position){
         .context = context,
-        .stream = ++last_stream,
+        .stream = new_stream_id(),
         .ordering = flags == DOES_NOT_BLOCK ? NON_BLOCKING : BLOCKING,
     };
     return CUDA_SUCCESS;
@@ -112,4 +117,19 @@ DRIVER_API(cuStreamGetCtx, _v2, 12050, CUstream stream, struct context **context
 DRIVER_API(cuStreamGetCtx, _v2_ptsz, 12050, CUstream stream, struct context **context,
            void **green) {
     return cuStreamGetCtx_v2(per_thread(stream), context, green);
+}
+
+/* Each context has its own legacy stream, and its own default stream for each thread. */
+DRIVER_API(cuStreamGetId, , 12000, CUstream stream, uint64_t *id) {
+    BEGIN_CALL();
+    REQUIRE(id, INVALID_VALUE);
+    struct stream_state state;
+    TRY(look_up_stream(stream, &state));
+    uint64_t own = state.position.stream;
+    *id = IS_A(STREAM, stream) ? own : own << 32 | state.position.context->serial;
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuStreamGetId, _ptsz, 12000, CUstream stream, uint64_t *id) {
+    return cuStreamGetId(per_thread(stream), id);
 }

@@ -22,6 +22,7 @@ struct stream_state {
 
 /* streams.c */
 
+uint64_t new_stream_id(void);
 CUresult look_up_stream(CUstream stream, struct stream_state *state);
 /* Waits while the queue is full, so that `state` is stale afterwards. */
 void submit(const struct stream_state *state, struct operation operation);
@@ -37,7 +38,11 @@ void abandon_capture(const struct stream *stream);
 
 /* kernels.c */
 
+#define ADD_SLOWLY_PARAMETERS 4
 void count_as_work(CUdevice device);
+CUresult describe_kernel(struct operation *kernel, void *function, struct shape shape,
+                         void **arguments, void **extra);
+void point_at_arguments(void *pointers[ADD_SLOWLY_PARAMETERS], struct arguments *arguments);
 
 /* graphs.c */
 

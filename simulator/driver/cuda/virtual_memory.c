@@ -3,14 +3,6 @@
 
 #define MAX_RESERVATION (UINT64_C(1) << 46)
 
-struct physical {
-    struct object object;
-    CUdevice device;
-    uint64_t size;
-    int handles, mappings;
-    struct contents contents;
-};
-
 struct reservation {
     struct object object;
     uint64_t size;
@@ -62,13 +54,14 @@ DRIVER_API(cuMemAddressFree, , 10020, CUdeviceptr address, size_t size) {
 }
 
 DRIVER_API(cuMemCreate, , 10020, struct physical **handle, size_t size,
-           const struct memory_properties *properties, uint64_t flags) {
+           const struct allocation_properties *properties, uint64_t flags) {
     BEGIN_CALL();
     REQUIRE(handle && properties && is_whole_pages(size) && !flags, INVALID_VALUE);
     CUdevice device;
-    TRY(device_at(properties->location, &device));
+    TRY(device_at(properties->memory.location, &device));
     TRY(charge(device, size));
     struct physical *physical = *handle = new_object(PHYSICAL, 0, sizeof *physical);
+    physical->properties = *properties;
     physical->device = device;
     physical->size = size;
     physical->handles = 1;
@@ -144,4 +137,20 @@ DRIVER_API(cuMemRetainAllocationHandle, , 11000, struct physical **handle, CUdev
     *handle = mapping->physical;
     mapping->physical->handles++;
     return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuMemGetAllocationPropertiesFromHandle, , 10020,
+           struct allocation_properties *properties, struct physical *physical) {
+    BEGIN_CALL();
+    REQUIRE(properties && is_handle(physical), INVALID_VALUE);
+    *properties = physical->properties;
+    return CUDA_SUCCESS;
+}
+
+/* For tests: no real driver has it. It answers even while the process is checkpointed. */
+EXPORTED size_t simulatedBytesOnHost(CUdeviceptr address, size_t size) {
+    lock_calls();
+    uint64_t found = bytes_created_on_host(address, address + smaller(size, UINT64_MAX - address));
+    unlock_calls();
+    return found;
 }
