@@ -67,11 +67,14 @@ class Program:
 
     def mapped(self, size, place):
         """The address and the handle of new memory that GPU 0 may read and write."""
-        address = self.cuMemAddressReserve(..., size, 0, 0, 0)
         handle = self.cuMemCreate(..., size, place, 0)
+        return self.map(handle, size), handle
+
+    def map(self, handle, size):
+        address = self.cuMemAddressReserve(..., size, 0, 0, 0)
         self.cuMemMap(address, size, 0, handle, 0)
         self.cuMemSetAccess(address, size, [1, 3], 1)
-        return address, handle
+        return address
 
     def read(self, address, size):
         result, found = self.copy_out(address, size)

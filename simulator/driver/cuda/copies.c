@@ -40,6 +40,7 @@ static bool is_pageable(CUdeviceptr address, uint64_t size, enum side side) {
 static bool plain_call_waits(const struct operation *operation, const struct context *context) {
     if (operation->to_pageable || operation->from_pageable) return true;
     const struct mapping *to = mapping_at(operation->to), *from = mapping_at(operation->from);
+    if ((to && to->syncs_memops) || (from && from->syncs_memops)) return true;
     return is_pinned(to) || is_pinned(from) || context->flags & CONTEXT_SYNC_MEMOPS;
 }
 

@@ -129,8 +129,8 @@ CUresult device_at(struct location location, CUdevice *device);
 /* objects.c. Everything that the program holds a handle or a device address for. */
 
 enum kind {
-    CONTEXT, STREAM, ALLOCATION, ARRAY, MIPMAP, POOL, PHYSICAL, RESERVATION, GRAPH, NODE,
-    EXECUTABLE, CAPTURE, EVENT, MODULE,
+    CONTEXT, STREAM, ALLOCATION, ARRAY, MIPMAP, POOL, PHYSICAL, GRAPH, NODE, EXECUTABLE,
+    CAPTURE, EVENT, MODULE,
 };
 
 struct object {
@@ -198,7 +198,7 @@ struct pool {
     struct object object;
     CUdevice device; /* Whom its memory is charged to: HOST for managed memory. */
     struct location location;
-    int type;
+    int type, handle_types;
     uint64_t used, reserved, most_used, most_reserved, threshold, max_size;
     bool is_default, is_chosen, is_destroyed;
     struct pool *next;

@@ -4,10 +4,11 @@
 #include "mappings.h"
 #include "queue.h"
 
-static CUresult pin(void *memory, size_t size, enum mapper mapper) {
+static CUresult pin(void *memory, size_t size, enum mapper mapper, struct context *context) {
     struct mapping *mapping = new_mapping((CUdeviceptr)memory, size, mapper, HOST);
     REQUIRE(mapping, HOST_MEMORY_ALREADY_REGISTERED);
     mapping->own_contents.host_memory = memory;
+    mapping->context = context;
     grant_usual_rights(mapping);
     return CUDA_SUCCESS;
 }
@@ -33,7 +34,7 @@ DRIVER_API(cuMemHostAlloc, , 2020, void **out, size_t size, UNUSED unsigned flag
     TRY(current_context(&context));
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(memory != MAP_FAILED, OUT_OF_MEMORY);
-    CUresult result = pin(memory, size, BY_HOST_ALLOC);
+    CUresult result = pin(memory, size, BY_HOST_ALLOC, context);
     if (result) munmap(memory, size);
     else *out = memory;
     return result;
@@ -53,7 +54,7 @@ DRIVER_API(cuMemHostRegister, _v2, 6050, void *memory, size_t size, UNUSED unsig
     REQUIRE(memory && size, INVALID_VALUE);
     struct context *context;
     TRY(current_context(&context));
-    return pin(memory, size, BY_HOST_REGISTER);
+    return pin(memory, size, BY_HOST_REGISTER, context);
 }
 
 DRIVER_API(cuMemHostUnregister, , 4000, void *memory) {

@@ -3,7 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 
-static void *tree;
+static void *mappings, *reservations;
 uint64_t mapping_losses;
 
 /* Ranges that overlap count as equal. */
@@ -13,25 +13,51 @@ static int compare(const void *left, const void *right) {
     return a->start - b->start < b->size ? 0 : 1;
 }
 
-static struct mapping *overlapping(CUdeviceptr start, uint64_t size) {
-    struct mapping **found = tfind(&(struct mapping){.start = start, .size = size}, &tree, compare);
+static struct mapping *find_in(void **tree, CUdeviceptr start, uint64_t size) {
+    struct mapping **found = tfind(&(struct mapping){.start = start, .size = size}, tree, compare);
     return found ? *found : NULL;
+}
+
+static struct mapping *add_to(void **tree, CUdeviceptr start, uint64_t size) {
+    struct mapping *mapping = malloc(sizeof *mapping);
+    if (!mapping) abort();
+    *mapping = (struct mapping){.start = start, .size = size};
+    if (!tsearch(mapping, tree, compare)) abort();
+    return mapping;
+}
+
+uint64_t new_buffer_id(void) {
+    static uint64_t last;
+    return ++last;
+}
+
+struct mapping *reservation_at(CUdeviceptr address) { return find_in(&reservations, address, 1); }
+
+void new_reservation(CUdeviceptr start, uint64_t size) { add_to(&reservations, start, size); }
+
+void delete_reservation(struct mapping *reservation) {
+    tdelete(reservation, &reservations, compare);
+    free(reservation);
+}
+
+static struct mapping *overlapping(CUdeviceptr start, uint64_t size) {
+    return find_in(&mappings, start, size);
 }
 
 struct mapping *mapping_at(CUdeviceptr address) { return overlapping(address, 1); }
 
 struct mapping *new_mapping(CUdeviceptr start, uint64_t size, enum mapper mapper, CUdevice owner) {
     if (overlapping(start, size)) return NULL;
-    struct mapping *mapping = malloc(sizeof *mapping);
-    if (!mapping) abort();
-    *mapping = (struct mapping){.start = start, .size = size, .mapper = mapper, .owner = owner};
+    struct mapping *mapping = add_to(&mappings, start, size);
+    mapping->mapper = mapper;
+    mapping->owner = owner;
     mapping->contents = &mapping->own_contents;
-    if (!tsearch(mapping, &tree, compare)) abort();
+    mapping->buffer_id = new_buffer_id();
     return mapping;
 }
 
 void delete_mapping(struct mapping *mapping) {
-    tdelete(mapping, &tree, compare);
+    tdelete(mapping, &mappings, compare);
     drop_contents(&mapping->own_contents);
     free(mapping);
     mapping_losses++;

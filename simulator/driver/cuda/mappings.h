@@ -12,7 +12,7 @@ struct physical {
     struct object object;
     struct allocation_properties properties;
     CUdevice device;
-    uint64_t size;
+    uint64_t size, buffer_id;
     int handles, mappings;
     struct contents contents;
 };
@@ -27,14 +27,35 @@ struct mapping {
     struct physical *physical; /* With BY_MEM_MAP. It owns the contents. */
     uint64_t recycled_size;    /* How many addresses the allocator may hand out again afterwards. */
     int holds;                 /* Each queued launch of a graph maps the same address. */
+    uint64_t buffer_id;
+    struct context *context; /* These two may be NULL, and may have been destroyed since. */
+    struct pool *pool;
+    bool is_managed, syncs_memops;
 };
 
 static inline bool is_pinned(const struct mapping *mapping) {
     return mapping && (mapping->mapper == BY_HOST_ALLOC || mapping->mapper == BY_HOST_REGISTER);
 }
 
+/* From cuMemAlloc or cuMemAllocPitch. */
+static inline bool is_plain(const struct mapping *mapping) {
+    return mapping->mapper == BY_ALLOCATOR && mapping->context && !mapping->is_managed;
+}
+
+/* With the rest of the allocator's last step. */
+static inline uint64_t backed_size(const struct mapping *mapping) {
+    return larger(mapping->size, mapping->recycled_size);
+}
+
 /* Rises whenever an access that was allowed may no longer be. */
 extern uint64_t mapping_losses;
+
+uint64_t new_buffer_id(void);
+
+/* A reservation of addresses is kept like a mapping that has only a start and a size. */
+struct mapping *reservation_at(CUdeviceptr address);
+void new_reservation(CUdeviceptr start, uint64_t size);
+void delete_reservation(struct mapping *reservation);
 
 struct mapping *mapping_at(CUdeviceptr address);
 /* With no contents and no rights. NULL if it would overlap another. */

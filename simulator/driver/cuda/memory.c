@@ -31,8 +31,12 @@ CUresult allocate(enum kind kind, uint64_t wanted, bool is_managed, uint64_t *ke
     if (is_managed) self->managed += size;
     else TRY(charge_context(context, size));
     CUdeviceptr address = kind == ALLOCATION ? new_address(size, step) : 0;
-    if (address)
-        hold_memory(address, wanted, is_managed ? HOST : context->device)->recycled_size = size;
+    if (address) {
+        struct mapping *mapping = hold_memory(address, wanted, is_managed ? HOST : context->device);
+        mapping->recycled_size = size;
+        mapping->context = context;
+        mapping->is_managed = is_managed;
+    }
     struct allocation *allocation = new_object(kind, address, sizeof *allocation);
     allocation->size = size;
     allocation->context = context;

@@ -33,7 +33,9 @@ void take_from_pool(struct pool *pool, CUdeviceptr address, uint64_t size) {
     struct allocation *allocation = new_object(ALLOCATION, address, sizeof *allocation);
     allocation->size = size;
     allocation->pool = pool;
-    hold_memory(address, size, pool->device);
+    struct mapping *mapping = hold_memory(address, size, pool->device);
+    mapping->pool = pool;
+    mapping->is_managed = pool->type == MANAGED;
     pool->used += size;
     pool->most_used = larger(pool->most_used, pool->used);
 }
@@ -202,6 +204,7 @@ DRIVER_API(cuMemPoolCreate, , 11020, struct pool **pool, const struct pool_prope
     REQUIRE(pool && properties, INVALID_VALUE);
     REQUIRE(properties->memory.type != MANAGED || !properties->max_size, INVALID_VALUE);
     TRY(new_pool(pool, properties->memory.location, properties->memory.type));
+    (*pool)->handle_types = properties->memory.handle_types;
     (*pool)->max_size = properties->max_size;
     return CUDA_SUCCESS;
 }

@@ -3,11 +3,6 @@
 
 #define MAX_RESERVATION (UINT64_C(1) << 46)
 
-struct reservation {
-    struct object object;
-    uint64_t size;
-};
-
 struct access {
     struct location location;
     enum right right;
@@ -40,16 +35,16 @@ DRIVER_API(cuMemAddressReserve, , 10020, CUdeviceptr *address, size_t size, size
     REQUIRE(address && is_whole_pages(size) && !flags, INVALID_VALUE);
     REQUIRE(larger(size, alignment) <= MAX_RESERVATION, OUT_OF_MEMORY);
     *address = new_address(size, larger(alignment, PAGE));
-    struct reservation *reservation = new_object(RESERVATION, *address, sizeof *reservation);
-    reservation->size = size;
+    new_reservation(*address, size);
     return CUDA_SUCCESS;
 }
 
 DRIVER_API(cuMemAddressFree, , 10020, CUdeviceptr address, size_t size) {
     BEGIN_CALL();
-    struct reservation *reservation = find_object(RESERVATION, address);
-    REQUIRE(reservation && reservation->size == size, INVALID_VALUE);
-    delete_object(reservation);
+    struct mapping *reservation = reservation_at(address);
+    REQUIRE(reservation && reservation->start == address, INVALID_VALUE);
+    REQUIRE(reservation->size == size, INVALID_VALUE);
+    delete_reservation(reservation);
     return CUDA_SUCCESS;
 }
 
@@ -64,6 +59,7 @@ DRIVER_API(cuMemCreate, , 10020, struct physical **handle, size_t size,
     physical->properties = *properties;
     physical->device = device;
     physical->size = size;
+    physical->buffer_id = new_buffer_id();
     physical->handles = 1;
     physical->contents = fresh_contents(size);
     return CUDA_SUCCESS;
@@ -86,6 +82,7 @@ DRIVER_API(cuMemMap, , 10020, CUdeviceptr address, size_t size, size_t offset,
     struct mapping *mapping = new_mapping(address, size, BY_MEM_MAP, physical->device);
     REQUIRE(mapping, INVALID_VALUE);
     mapping->physical = physical;
+    mapping->buffer_id = physical->buffer_id;
     mapping->contents = &physical->contents;
     physical->mappings++;
     return CUDA_SUCCESS;
