@@ -55,7 +55,7 @@ static CUresult queue_up(struct operation operation, CUstream stream, enum waiti
         submit(&state, operation);
         return CUDA_SUCCESS;
     }
-    REQUIRE(can_perform(&operation, state.position.context->device), INVALID_VALUE);
+    REQUIRE(can_perform(&operation, state.position.context), INVALID_VALUE);
     /* The program may reuse pageable memory as soon as the call returns. */
     if (operation.from_pageable)
         operation.staged = new_blob((void *)operation.from, operation.size);

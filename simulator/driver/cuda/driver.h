@@ -10,12 +10,15 @@
     X(ERROR_NO_DEVICE, 100, "no GPU is visible")                                         \
     X(ERROR_INVALID_DEVICE, 101, "no such GPU")                                          \
     X(ERROR_INVALID_CONTEXT, 201, "no valid context")                                    \
+    X(ERROR_PEER_ACCESS_UNSUPPORTED, 217, "these GPUs cannot be peers")                  \
     X(ERROR_OPERATING_SYSTEM, 304, "a system call failed")                               \
     X(ERROR_INVALID_HANDLE, 400, "invalid handle")                                       \
     X(ERROR_ILLEGAL_STATE, 401, "not possible in this state")                            \
     X(ERROR_NOT_FOUND, 500, "no such symbol")                                            \
     X(ERROR_NOT_READY, 600, "not ready")                                                 \
     X(ERROR_ILLEGAL_ADDRESS, 700, "work touched memory that it may not")                 \
+    X(ERROR_PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is enabled already")          \
+    X(ERROR_PEER_ACCESS_NOT_ENABLED, 705, "peer access is not enabled")                  \
     X(ERROR_CONTEXT_IS_DESTROYED, 709, "the context was destroyed")                      \
     X(ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712, "the memory is pinned already")         \
     X(ERROR_HOST_MEMORY_NOT_REGISTERED, 713, "the memory is not pinned")                 \
@@ -130,7 +133,7 @@ CUresult device_at(struct location location, CUdevice *device);
 
 enum kind {
     CONTEXT, STREAM, ALLOCATION, ARRAY, MIPMAP, POOL, PHYSICAL, GRAPH, NODE, EXECUTABLE,
-    CAPTURE, EVENT, MODULE,
+    CAPTURE, EVENT, MODULE, PEERING,
 };
 
 struct object {
@@ -176,6 +179,10 @@ struct context {
 CUresult context_status(const struct context *context);
 CUresult current_context(struct context **context);
 
+/* peers.c */
+
+bool has_peer(const struct context *context, const struct context *peer);
+
 /* memory.c */
 
 struct allocation {
@@ -200,12 +207,14 @@ struct pool {
     struct location location;
     int type, handle_types;
     uint64_t used, reserved, most_used, most_reserved, threshold, max_size;
+    unsigned char rights[MAX_GPUS]; /* Of the GPUs that cuMemPoolSetAccess has named. */
     bool is_default, is_chosen, is_destroyed;
     struct pool *next;
 };
 
 /* The step in which small allocations are made. */
 #define GRAIN 512
+bool is_pool(struct pool *pool);
 CUresult grow_pool(struct pool *pool, uint64_t size);
 void trim_pool(struct pool *pool, uint64_t keep);
 void take_from_pool(struct pool *pool, CUdeviceptr address, uint64_t size);

@@ -4,7 +4,12 @@
 #include <stdlib.h>
 
 static void *mappings, *reservations;
-uint64_t mapping_losses;
+struct span lost_access;
+
+void note_loss(CUdeviceptr start, uint64_t size) {
+    lost_access.start = lost_access.end ? smaller(lost_access.start, start) : start;
+    lost_access.end = larger(lost_access.end, start + size);
+}
 
 /* Ranges that overlap count as equal. */
 static int compare(const void *left, const void *right) {
@@ -59,12 +64,12 @@ struct mapping *new_mapping(CUdeviceptr start, uint64_t size, enum mapper mapper
 void delete_mapping(struct mapping *mapping) {
     tdelete(mapping, &mappings, compare);
     drop_contents(&mapping->own_contents);
+    note_loss(mapping->start, mapping->size);
     free(mapping);
-    mapping_losses++;
 }
 
 void set_right(struct mapping *mapping, CUdevice device, enum right right) {
-    if (right < mapping->rights[device]) mapping_losses++;
+    if (right < mapping->rights[device]) note_loss(mapping->start, mapping->size);
     mapping->rights[device] = right;
 }
 
@@ -105,10 +110,15 @@ static uint64_t left_in(const struct mapping *mapping, CUdeviceptr address) {
     return mapping->start + mapping->size - address;
 }
 
-bool kernel_can_reach(CUdeviceptr address, uint64_t size, CUdevice device) {
+enum right right_of(const struct context *context, const struct mapping *mapping) {
+    if (is_plain(mapping) && has_peer(context, mapping->context)) return READ_WRITE;
+    return mapping->rights[context->device];
+}
+
+bool kernel_can_reach(CUdeviceptr address, uint64_t size, const struct context *context) {
     for (uint64_t done = 0; done < size;) {
         const struct mapping *mapping = mapping_at(address + done);
-        if (!mapping || mapping->rights[device] != READ_WRITE) return false;
+        if (!mapping || right_of(context, mapping) != READ_WRITE) return false;
         done += left_in(mapping, address + done);
     }
     return true;

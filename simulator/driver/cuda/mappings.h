@@ -7,6 +7,15 @@
 enum right { NO_ACCESS = 0, READ = 1, READ_WRITE = 3 };
 enum mapper { BY_ALLOCATOR, BY_MEM_MAP, BY_HOST_ALLOC, BY_HOST_REGISTER };
 
+struct access {
+    struct location location;
+    enum right right;
+};
+
+static inline bool is_right(enum right right) {
+    return right == NO_ACCESS || right == READ || right == READ_WRITE;
+}
+
 /* What a cuMemCreate handle stands for. */
 struct physical {
     struct object object;
@@ -47,8 +56,11 @@ static inline uint64_t backed_size(const struct mapping *mapping) {
     return larger(mapping->size, mapping->recycled_size);
 }
 
-/* Rises whenever an access that was allowed may no longer be. */
-extern uint64_t mapping_losses;
+/* Spans every access that was allowed and may no longer be. The queue checks and empties it. */
+extern struct span {
+    CUdeviceptr start, end;
+} lost_access;
+void note_loss(CUdeviceptr start, uint64_t size);
 
 uint64_t new_buffer_id(void);
 
@@ -71,6 +83,8 @@ void let_go_of_memory(CUdeviceptr start);
 
 uint64_t bytes_created_on_host(CUdeviceptr start, CUdeviceptr end);
 
-bool kernel_can_reach(CUdeviceptr address, uint64_t size, CUdevice device);
+/* That of its GPU, or else what peer access gives it. */
+enum right right_of(const struct context *context, const struct mapping *mapping);
+bool kernel_can_reach(CUdeviceptr address, uint64_t size, const struct context *context);
 /* A copy may also use the owner's right, and spans several mappings only if cuMemMap made them. */
 bool copy_can_reach(CUdeviceptr address, uint64_t size, CUdevice device, enum right right);

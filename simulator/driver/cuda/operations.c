@@ -16,12 +16,13 @@ uint64_t duration_us(const struct operation *operation) {
     }
 }
 
-bool can_perform(const struct operation *operation, CUdevice device) {
+bool can_perform(const struct operation *operation, const struct context *context) {
     uint64_t size = operation->size;
     if (operation->kind == ADD_KERNEL)
         return operation->to % sizeof operation->word == 0 &&
-               kernel_can_reach(operation->to, size, device);
+               kernel_can_reach(operation->to, size, context);
     if (operation->kind != FILL && operation->kind != COPY) return true;
+    CUdevice device = context->device;
     bool reads = operation->kind == COPY && !operation->from_pageable;
     return (!reads || copy_can_reach(operation->from, size, device, READ)) &&
            (operation->to_pageable || copy_can_reach(operation->to, size, device, READ_WRITE));

@@ -36,6 +36,6 @@ static inline bool is_kernel(const struct operation *operation) {
 }
 
 uint64_t duration_us(const struct operation *operation);
-bool can_perform(const struct operation *operation, CUdevice device);
+bool can_perform(const struct operation *operation, const struct context *context);
 /* Only what can be performed. */
 void perform(const struct operation *operation, uint64_t time);

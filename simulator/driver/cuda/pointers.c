@@ -67,7 +67,7 @@ static CUresult look_up(CUdeviceptr address, enum attribute attribute, uint64_t 
     if (attribute == DEVICE_POINTER || attribute == ACCESS_FLAGS) {
         struct context *context;
         TRY(current_context(&context));
-        enum right right = mapping->rights[context->device];
+        enum right right = right_of(context, mapping);
         REQUIRE(right || attribute == ACCESS_FLAGS, INVALID_VALUE);
         *value = attribute == ACCESS_FLAGS ? right : address;
     } else if (attribute == HOST_POINTER) {

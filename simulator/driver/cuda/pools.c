@@ -36,6 +36,8 @@ void take_from_pool(struct pool *pool, CUdeviceptr address, uint64_t size) {
     struct mapping *mapping = hold_memory(address, size, pool->device);
     mapping->pool = pool;
     mapping->is_managed = pool->type == MANAGED;
+    for (CUdevice device = 0; device < devices.count; device++)
+        if (pool->rights[device]) set_right(mapping, device, pool->rights[device]);
     pool->used += size;
     pool->most_used = larger(pool->most_used, pool->used);
 }
@@ -69,7 +71,7 @@ static CUresult new_pool(struct pool **out, struct location location, int type) 
     return CUDA_SUCCESS;
 }
 
-static bool is_pool(struct pool *pool) { return IS_A(POOL, pool) && !pool->is_destroyed; }
+bool is_pool(struct pool *pool) { return IS_A(POOL, pool) && !pool->is_destroyed; }
 
 static struct location on_device(CUdevice device) {
     return (struct location){.type = LOCATION_DEVICE, .id = device};

@@ -41,18 +41,24 @@ static bool must_follow(struct position position, const struct work *earlier) {
 /* A fault ends all of its context's work. */
 static void check_memory(const struct work *work, uint64_t time) {
     struct context *context = work->position.context;
-    if (context->fault || can_perform(&work->operation, context->device)) return;
+    if (context->fault || can_perform(&work->operation, context)) return;
     context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     EACH_WORK(other)
         if (other->position.context == context) other->ends_at = smaller(other->ends_at, time);
 }
 
+static bool may_be_lost(CUdeviceptr address, uint64_t size) {
+    return address < lost_access.end && excess(lost_access.start, address) < size;
+}
+
 static void check_running_work(uint64_t time) {
-    static uint64_t losses_seen;
-    if (losses_seen == mapping_losses) return;
-    losses_seen = mapping_losses;
-    EACH_WORK(work)
-        if (!work->ahead) check_memory(work, time);
+    if (!lost_access.end) return;
+    EACH_WORK(work) {
+        const struct operation *its = &work->operation;
+        if (!work->ahead && (may_be_lost(its->to, its->size) || may_be_lost(its->from, its->size)))
+            check_memory(work, time);
+    }
+    lost_access = (struct span){0};
 }
 
 static void start(struct work *work, uint64_t time) {
@@ -82,7 +88,10 @@ static struct work *next_to_end(void) {
 }
 
 void catch_up(void) {
-    if (!oldest) return;
+    if (!oldest) {
+        lost_access = (struct span){0};
+        return;
+    }
     uint64_t now = now_us();
     check_running_work(now);
     for (struct work *work; (work = next_to_end()) && work->ends_at <= now;) end(work);

@@ -3,11 +3,6 @@
 
 #define MAX_RESERVATION (UINT64_C(1) << 46)
 
-struct access {
-    struct location location;
-    enum right right;
-};
-
 static bool is_whole_pages(uint64_t size) { return size && size % PAGE == 0; }
 
 static bool is_handle(struct physical *physical) {
@@ -117,7 +112,7 @@ DRIVER_API(cuMemSetAccess, , 10020, CUdeviceptr address, size_t size, const stru
     REQUIRE(accesses && count && is_whole_mappings(address, size), INVALID_VALUE);
     for (const struct access *access = accesses; access < accesses + count; access++) {
         enum right right = access->right;
-        REQUIRE(right == NO_ACCESS || right == READ || right == READ_WRITE, INVALID_VALUE);
+        REQUIRE(is_right(right), INVALID_VALUE);
         CUdevice device;
         TRY(device_at(access->location, &device));
         if (device == HOST) continue;
