@@ -20,13 +20,19 @@ class DriverError(Exception):
 class Program:
     """A process that uses the driver. `program.cuInit(0)` and so on return the call's outputs."""
 
-    def __init__(self, directory, environment, prefix):
+    def __init__(self, directory, environment, prefix, channel):
         command = [*prefix, sys.executable, Path(__file__).with_name("program.py"), directory]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            command, env=environment, stdin=pipe, stdout=pipe, text=True, bufsize=1
+            command,
+            env=environment,
+            stdin=pipe,
+            stdout=pipe,
+            text=True,
+            bufsize=1,
+            pass_fds=[channel] if channel else [],
         )
-        self.pid = self.process.pid
+        self.pid, self.channel = self.process.pid, channel
 
     def send(self, expression):
         print(expression, file=self.process.stdin)
@@ -121,8 +127,8 @@ class Node:
     def install(self, spec):
         sublet_simulator.install(self.directory, spec)
 
-    def program(self, prefix=(), cgroup=None, **variables):
-        program = Program(self.directory, self.environment | variables, prefix)
+    def program(self, prefix=(), cgroup=None, channel=None, **variables):
+        program = Program(self.directory, self.environment | variables, prefix, channel)
         self.cleanup.enter_context(program.process)
         self.cleanup.callback(program.kill)
         if cgroup:

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import json
 import os
+import socket
 import sys
 import threading
 
@@ -70,6 +71,26 @@ def words_at(address, count):
 def bytes_on_host(address, size):
     cuda.simulatedBytesOnHost.restype = ctypes.c_size_t
     return call("simulatedBytesOnHost", address, size)[0]
+
+
+def send_descriptor(channel, descriptor):
+    socket.send_fds(socket.socket(fileno=os.dup(channel)), [b"x"], [descriptor])
+    os.close(descriptor)
+
+
+def import_from(channel):
+    (descriptor,) = socket.recv_fds(socket.socket(fileno=os.dup(channel)), 1, 1)[1]
+    answer = call("cuMemImportFromShareableHandle", ..., descriptor, 1)
+    os.close(descriptor)
+    return answer
+
+
+class IpcHandle(ctypes.Structure):
+    _fields_ = [("words", ctypes.c_uint64 * 8)]
+
+
+def open_ipc(words, flags=1, name="cuIpcOpenMemHandle_v2"):
+    return call(name, ..., IpcHandle(tuple(words)), flags)
 
 
 def copy_out(address, size):

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "shared_files.h"
+
 #define WORD sizeof(uint32_t)
 
 struct run {
@@ -58,6 +60,7 @@ struct contents fresh_contents(uint64_t size) {
 void drop_contents(struct contents *contents) {
     for (size_t i = 0; i < contents->count; i++) drop_blob(contents->runs[i].blob);
     free(contents->runs);
+    if (contents->file) close_shared_file(contents->file);
 }
 
 /* The index of the run that holds that byte, or the count for the end. */

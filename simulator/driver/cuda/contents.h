@@ -13,7 +13,8 @@ struct blob {
 };
 
 struct contents {
-    unsigned char *host_memory; /* The program's own bytes, in place of runs. */
+    unsigned char *host_memory; /* The program's own bytes or a file's, in place of runs. */
+    struct shared_file *file;   /* Once it is shared with other processes. */
     struct run *runs;           /* In order, and without gaps. */
     size_t count;
 };

@@ -86,6 +86,7 @@ static void deactivate(struct context *context) {
     context->fault = CUDA_SUCCESS;
     context->flags = 0;
     release_all_of(context);
+    close_all_opened_by(context);
     refund(context->device, context->own_bytes);
     context->own_bytes = 0;
     mps_close_context(context->device);

@@ -133,7 +133,7 @@ CUresult device_at(struct location location, CUdevice *device);
 
 enum kind {
     CONTEXT, STREAM, ALLOCATION, ARRAY, MIPMAP, POOL, PHYSICAL, GRAPH, NODE, EXECUTABLE,
-    CAPTURE, EVENT, MODULE, PEERING,
+    CAPTURE, EVENT, MODULE, PEERING, OPENED,
 };
 
 struct object {
@@ -198,6 +198,10 @@ void release(struct allocation *allocation);
 /* Leaves the memory mapped, for a FREE that is queued behind the work that uses it. */
 void release_from_account(struct allocation *allocation);
 void release_all_of(struct context *context);
+
+/* sharing.c */
+
+void close_all_opened_by(struct context *context);
 
 /* pools.c */
 

@@ -5,7 +5,7 @@
 #include "driver.h"
 
 enum right { NO_ACCESS = 0, READ = 1, READ_WRITE = 3 };
-enum mapper { BY_ALLOCATOR, BY_MEM_MAP, BY_HOST_ALLOC, BY_HOST_REGISTER };
+enum mapper { BY_ALLOCATOR, BY_MEM_MAP, BY_HOST_ALLOC, BY_HOST_REGISTER, BY_IPC };
 
 struct access {
     struct location location;
@@ -23,6 +23,7 @@ struct physical {
     CUdevice device;
     uint64_t size, buffer_id;
     int handles, mappings;
+    bool is_imported; /* Its maker pays for it. */
     struct contents contents;
 };
 
@@ -88,3 +89,10 @@ enum right right_of(const struct context *context, const struct mapping *mapping
 bool kernel_can_reach(CUdeviceptr address, uint64_t size, const struct context *context);
 /* A copy may also use the owner's right, and spans several mappings only if cuMemMap made them. */
 bool copy_can_reach(CUdeviceptr address, uint64_t size, CUdevice device, enum right right);
+
+/* virtual_memory.c */
+
+bool is_handle(struct physical *physical);
+/* With one handle, and not charged. */
+struct physical *new_physical(const struct allocation_properties *properties, CUdevice device,
+                              uint64_t size, struct contents contents);

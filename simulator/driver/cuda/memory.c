@@ -1,6 +1,7 @@
 /* Plain, pitched and managed memory. */
 #include "mappings.h"
 #include "queue.h"
+#include "shared_files.h"
 
 #define MAX_MANAGED (UINT64_C(1) << 44)
 
@@ -14,13 +15,17 @@ static CUresult charge_context(struct context *context, uint64_t size) {
     return CUDA_SUCCESS;
 }
 
-static void refund_context(struct context *context, uint64_t size) {
+static void refund_context(const struct allocation *allocation) {
+    struct context *context = allocation->context;
+    uint64_t size = allocation->size;
     if (is_small(size)) {
         uint64_t before = round_up(context->small_bytes, PAGE);
         context->small_bytes -= size;
         size = before - round_up(context->small_bytes, PAGE);
     }
-    refund(context->device, size);
+    const struct mapping *mapping =
+        allocation->object.kind == ALLOCATION ? mapping_at(allocation->object.key) : NULL;
+    refund_when_unshared(mapping ? mapping->contents->file : NULL, context->device, size);
 }
 
 CUresult allocate(enum kind kind, uint64_t wanted, bool is_managed, uint64_t *key) {
@@ -48,13 +53,14 @@ CUresult allocate(enum kind kind, uint64_t wanted, bool is_managed, uint64_t *ke
 void release_from_account(struct allocation *allocation) {
     if (allocation->pool) return_to_pool(allocation->pool, allocation->size);
     else if (allocation->is_managed) self->managed -= allocation->size;
-    else refund_context(allocation->context, allocation->size);
+    else refund_context(allocation);
     delete_object(allocation);
 }
 
 void release(struct allocation *allocation) {
-    if (allocation->object.kind == ALLOCATION) let_go_of_memory(allocation->object.key);
+    struct object object = allocation->object;
     release_from_account(allocation);
+    if (object.kind == ALLOCATION) let_go_of_memory(object.key);
 }
 
 static bool release_if_of(void *object, void *context) {

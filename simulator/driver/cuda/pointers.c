@@ -40,7 +40,7 @@ static uint64_t value_of(const struct mapping *mapping, enum attribute attribute
     case BUFFER_ID:
     case BLOCK_ID: return mapping->buffer_id;
     case IS_MANAGED: return mapping->is_managed;
-    case DEVICE_ORDINAL: return context ? context->device : is_on_host ? 0 : mapping->owner;
+    case DEVICE_ORDINAL: return !is_on_host ? mapping->owner : context ? context->device : 0;
     case IS_IPC_CAPABLE: return is_plain(mapping);
     case HANDLE_TYPES:
         return physical ? physical->properties.memory.handle_types : pool ? pool->handle_types : 0;

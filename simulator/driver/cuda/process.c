@@ -3,6 +3,7 @@
 
 #include "../cgroups.h"
 #include "queue.h"
+#include "shared_files.h"
 
 struct process *self;
 struct gpu_list devices;
@@ -36,6 +37,7 @@ static void enter(void) {
     while (self->state != RUNNING) sleep_us(1000);
     lock_calls();
     catch_up();
+    settle_refunds();
 }
 
 static void leave(void) {

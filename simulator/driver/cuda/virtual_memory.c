@@ -1,17 +1,31 @@
 /* Virtual memory management. Physical memory lives while it has a handle or a mapping. */
 #include "mappings.h"
+#include "shared_files.h"
 
 #define MAX_RESERVATION (UINT64_C(1) << 46)
 
 static bool is_whole_pages(uint64_t size) { return size && size % PAGE == 0; }
 
-static bool is_handle(struct physical *physical) {
+bool is_handle(struct physical *physical) {
     return IS_A(PHYSICAL, physical) && physical->handles;
+}
+
+struct physical *new_physical(const struct allocation_properties *properties, CUdevice device,
+                              uint64_t size, struct contents contents) {
+    struct physical *physical = new_object(PHYSICAL, 0, sizeof *physical);
+    physical->properties = *properties;
+    physical->device = device;
+    physical->size = size;
+    physical->buffer_id = new_buffer_id();
+    physical->handles = 1;
+    physical->contents = contents;
+    return physical;
 }
 
 static void free_if_unused(struct physical *physical) {
     if (physical->handles || physical->mappings) return;
-    refund(physical->device, physical->size);
+    if (!physical->is_imported)
+        refund_when_unshared(physical->contents.file, physical->device, physical->size);
     drop_contents(&physical->contents);
     delete_object(physical);
 }
@@ -50,13 +64,7 @@ DRIVER_API(cuMemCreate, , 10020, struct physical **handle, size_t size,
     CUdevice device;
     TRY(device_at(properties->memory.location, &device));
     TRY(charge(device, size));
-    struct physical *physical = *handle = new_object(PHYSICAL, 0, sizeof *physical);
-    physical->properties = *properties;
-    physical->device = device;
-    physical->size = size;
-    physical->buffer_id = new_buffer_id();
-    physical->handles = 1;
-    physical->contents = fresh_contents(size);
+    *handle = new_physical(properties, device, size, fresh_contents(size));
     return CUDA_SUCCESS;
 }
 
