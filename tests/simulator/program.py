@@ -4,10 +4,14 @@ import contextlib
 import ctypes
 import functools
 import json
+import mmap
 import os
 import socket
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pynvml
 
@@ -91,6 +95,59 @@ class IpcHandle(ctypes.Structure):
 
 def open_ipc(words, flags=1, name="cuIpcOpenMemHandle_v2"):
     return call(name, ..., IpcHandle(tuple(words)), flags)
+
+
+def must(name, *arguments):
+    result, *outputs = call(name, *arguments)
+    assert result == 0, (name, result)
+    return outputs[0] if outputs else None
+
+
+def map_fresh(address, size):
+    handle = must("cuMemCreate", ..., size, [1, 1, 0, 0], 0)
+    must("cuMemMap", address, size, 0, handle, 0)
+    must("cuMemSetAccess", address, size, [1, 3], 1)
+    must("cuMemRelease", handle)
+
+
+def cycle_mappings(start, count, size):
+    """Maps, copies to and unmaps each of so many. Returns the processor time that it took."""
+    began, addresses = time.process_time(), range(start, start + count * size, size)
+    for address in addresses:
+        map_fresh(address, size)
+    for address in addresses:
+        must("cuMemcpyDtoDAsync_v2", address + 8, start, 8, 2)
+    must("cuStreamSynchronize", 2)
+    for address in addresses:
+        must("cuMemUnmap", address, size)
+    return time.process_time() - began
+
+
+def shared_room(size):
+    placed.append(mmap.mmap(-1, size))
+    return ctypes.addressof(ctypes.c_char.from_buffer(placed[-1]))
+
+
+def move_out_and_back(context, start, count, size):
+    """Each piece goes to shared memory in a thread of its own, and returns to a new handle."""
+
+    def move(address):
+        must("cuCtxSetCurrent", context)
+        room = shared_room(size)
+        must("cuMemHostRegister_v2", room, size, 0)
+        must("cuMemcpyDtoHAsync_v2", room, address, size, 2)
+        must("cuStreamSynchronize", 2)
+        must("cuMemUnmap", address, size)
+        map_fresh(address, size)
+        must("cuMemcpyHtoDAsync_v2", address, room, size, 2)
+        must("cuMemHostUnregister", room)
+
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(move, range(start, start + count * size, size)))
+
+
+def private_mib():
+    return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) >> 10
 
 
 def copy_out(address, size):

@@ -126,3 +126,53 @@ def test_contents_survive_a_checkpoint(node, program):
         getattr(agent, f"cuCheckpointProcess{step}")(program.pid, None)
     assert program.call("cuStreamQuery", None) == [0]
     assert program.read(address, 4) == b"\2\0\0\0"
+
+
+def test_memory_that_goes_to_the_host_and_back_takes_no_room_again(program):
+    size = 32 * MIB
+    start = program.cuMemAddressReserve(..., 4 * size, 0, 0, 0)
+    for index in range(4):
+        program.map_fresh(start + index * size, size)
+    program.cuMemsetD32_v2(start + 12, 0x01020304, 2 * size // 4)
+    program.cuMemcpyHtoD_v2(start + size + 4093, b"needle", 6)
+    places = [start + at for at in (0, size - 8, size + 4090, 2 * size, 4 * size - 16)]
+    expected, before = [program.read(place, 16) for place in places], program.private_mib()
+    program.move_out_and_back(program.context, start, 4, size)
+    assert [program.read(place, 16) for place in places] == expected
+    assert program.private_mib() - before < 16
+
+
+def test_a_repeated_word_from_pageable_memory_takes_no_room(program):
+    size = 64 * MIB
+    address, room, before = program.allocate(64), program.shared_room(size), program.private_mib()
+    program.cuMemcpyHtoD_v2(address, room, size)
+    assert program.read(address + size - 4, 4) == bytes(4)
+    assert program.private_mib() - before < 16
+
+
+def test_repeating_and_varying_bytes_come_back_as_they_went_in(program):
+    chance, address = random.Random(0), program.allocate(2)
+    periods = [1, 2, 3, 4, 8, 16, 5000] * 4
+    data = b"".join(
+        (chance.randbytes(period) * 20_000)[: chance.randrange(20_000)] for period in periods
+    )
+    program.cuMemcpyHtoD_v2(address + 1, data, len(data))
+    assert program.read(address + 1, len(data)) == data
+    program.add_slowly(address + 4, len(data) - 8, 1, 0)
+    words = (data[at : at + 4] for at in range(3, len(data) - 9, 4))
+    sums = b"".join(
+        ((int.from_bytes(w, "little") + 1) % 2**32).to_bytes(4, "little") for w in words
+    )
+    assert program.read(address + 4, len(sums)) == sums
+
+
+def test_the_time_for_mappings_grows_with_their_number_even_beside_a_kernel(node):
+    node.install("1x400Gi")
+    program, size = node.program().open_context(), 32 * MIB
+    busy, start = (program.cuMemAddressReserve(..., 5000 * size, 0, 0, 0) for _ in range(2))
+    alone = program.cycle_mappings(start, 5000, size)
+    program.evaluate(f"[map_fresh({busy} + index * {size}, {size}) for index in range(5000)]")
+    program.add_slowly(busy, 5000 * size, 1, 1_000_000, program.cuStreamCreate(..., 1))
+    crowded = program.cycle_mappings(start, 5000, size)
+    assert alone < 30 * program.cycle_mappings(start, 500, size)
+    assert crowded < 3 * alone

@@ -7,6 +7,9 @@
 #include "shared_files.h"
 
 #define WORD sizeof(uint32_t)
+#define PERIOD sizeof(uint64_t) /* Garbage and every memset repeat within it. */
+#define BLOCK 4096              /* The shortest repetition that is worth a run. */
+#define CACHED (64 * 1024)
 
 struct run {
     uint64_t start, end, skip;
@@ -35,8 +38,10 @@ static void spell_out(unsigned char *to, uint64_t size, const struct blob *blob,
     uint64_t once = smaller(size, blob->size), head = smaller(once, blob->size - skip);
     memcpy(to, blob->bytes + skip, head);
     memcpy(to + head, blob->bytes, once - head);
-    for (uint64_t done = once; done < size; done *= 2)
-        memcpy(to + done, to, smaller(done, size - done));
+    for (uint64_t done = once, step = once; done < size; done += step) {
+        if (step < CACHED) step = done;
+        memcpy(to + done, to, smaller(step, size - done));
+    }
 }
 
 static void insert_run(struct contents *contents, size_t index, struct run run) {
@@ -102,12 +107,46 @@ void fill_contents(struct contents *to, uint64_t at, uint64_t size, struct blob 
     to->count -= end - first - 1;
 }
 
+/* How many bytes from the start, in whole blocks, repeat the first few. */
+static uint64_t repeating(const unsigned char *bytes, uint64_t size) {
+    if (size < BLOCK || memcmp(bytes, bytes + PERIOD, BLOCK - PERIOD)) return 0;
+    uint64_t length = BLOCK;
+    while (size - length >= BLOCK && !memcmp(bytes, bytes + length, BLOCK)) length += BLOCK;
+    return length;
+}
+
+/* How many bytes come before the first block that repeats. */
+static uint64_t varying(const unsigned char *bytes, uint64_t size) {
+    uint64_t length = 0;
+    while (length < size && !repeating(bytes + length, smaller(BLOCK, size - length)))
+        length += BLOCK;
+    return smaller(length, size);
+}
+
+static void take_in(struct contents *to, uint64_t at, const unsigned char *bytes, uint64_t size) {
+    for (uint64_t done = 0, piece; done < size; done += piece) {
+        uint64_t repeated = repeating(bytes + done, size - done);
+        piece = repeated ? repeated : varying(bytes + done, size - done);
+        struct blob *blob = new_blob(bytes + done, repeated ? PERIOD : piece);
+        fill_contents(to, at + done, piece, blob, 0);
+        drop_blob(blob);
+    }
+}
+
+struct contents *snapshot(void *bytes, uint64_t size) {
+    struct contents *contents = malloc(sizeof *contents);
+    if (!contents) abort();
+    *contents = fresh_contents(size);
+    take_in(contents, 0, bytes, size);
+    return contents;
+}
+
 void copy_contents(struct contents *to, uint64_t at, const struct contents *from, uint64_t from_at,
                    uint64_t size) {
     if (from->host_memory) {
-        struct blob *blob = new_blob(from->host_memory + from_at, size);
-        fill_contents(to, at, size, blob, 0);
-        return drop_blob(blob);
+        if (to->host_memory) memmove(to->host_memory + at, from->host_memory + from_at, size);
+        else take_in(to, at, from->host_memory + from_at, size);
+        return;
     }
     for (uint64_t done = 0, piece; done < size; done += piece) {
         struct run run = run_from(from, from_at + done);

@@ -1,6 +1,7 @@
 /*
  * The bytes of one physical allocation, kept as runs that repeat a blob. A memset of any size is
- * one run, and a copy shares its source's blobs, so only bytes that came from the host take room.
+ * one run, and a copy shares its source's blobs, so only bytes that came from the host take room,
+ * and of those only the ones that do not repeat.
  */
 #pragma once
 
@@ -24,6 +25,8 @@ void drop_blob(struct blob *blob);
 
 /* Garbage: no byte is zero, and it differs from one allocation to the next. */
 struct contents fresh_contents(uint64_t size);
+/* The program's bytes as they are now. The caller drops and frees it. */
+struct contents *snapshot(void *bytes, uint64_t size);
 void drop_contents(struct contents *contents);
 
 /* Repeats `blob` over the range, starting `skip` bytes into it. */

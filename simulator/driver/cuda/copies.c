@@ -58,7 +58,7 @@ static CUresult queue_up(struct operation operation, CUstream stream, enum waiti
     REQUIRE(can_perform(&operation, state.position.context), INVALID_VALUE);
     /* The program may reuse pageable memory as soon as the call returns. */
     if (operation.from_pageable)
-        operation.staged = new_blob((void *)operation.from, operation.size);
+        operation.staged = snapshot((void *)operation.from, operation.size);
     submit(&state, operation);
     if (waiting == ASYNCHRONOUS && !operation.to_pageable) return CUDA_SUCCESS;
     wait_until_clear(state.position);

@@ -57,7 +57,7 @@ static uint64_t write_piece(const struct operation *operation, uint64_t done) {
         fill_contents(to.contents, to.at, to.size, pattern, done);
         drop_blob(pattern);
     } else if (operation->staged) {
-        fill_contents(to.contents, to.at, to.size, operation->staged, done);
+        copy_contents(to.contents, to.at, operation->staged, done, to.size);
     } else {
         struct piece from =
             piece_at(operation->from + done, to.size, operation->from_pageable ? &source : NULL);

@@ -28,7 +28,7 @@ struct operation {
     unsigned width; /* Of the elements of a FILL. */
     struct launch launch;
     bool to_pageable, from_pageable; /* Host memory that the driver was never told of. */
-    struct blob *staged; /* A pageable source as it was at the call. The queue drops it. */
+    struct contents *staged; /* A pageable source as it was at the call. The queue drops it. */
 };
 
 static inline bool is_kernel(const struct operation *operation) {

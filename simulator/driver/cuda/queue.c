@@ -76,7 +76,8 @@ static void end(struct work *work) {
     check_running_work(work->ends_at);
     for (struct work *later = work->next; later; later = later->next)
         if (must_follow(later->position, work) && !--later->ahead) start(later, work->ends_at);
-    drop_blob(work->operation.staged);
+    if (work->operation.staged) drop_contents(work->operation.staged);
+    free(work->operation.staged);
     free(work);
 }
 
