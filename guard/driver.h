@@ -10,20 +10,26 @@ typedef int CUresult;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef unsigned long long CUhandle; /* of a virtual-memory allocation */
-typedef void *CUcontext, *CUstream, *CUpool, *CUarray, *CUgraph, *CUgraphExec, *CUgraphNode;
+typedef void *CUcontext, *CUstream, *CUevent, *CUpool, *CUarray, *CUfunction;
+typedef void *CUgraph, *CUgraphExec, *CUgraphNode;
 
 /* Each has the name that NVIDIA gives it. */
 enum {
     CUDA_SUCCESS = 0,
+    CUDA_ERROR_INVALID_VALUE = 1,
     CUDA_ERROR_OUT_OF_MEMORY = 2,
     CUDA_ERROR_NOT_INITIALIZED = 3,
     CUDA_ERROR_DEINITIALIZED = 4,
+    CUDA_ERROR_INVALID_CONTEXT = 201,
+    CUDA_ERROR_INVALID_HANDLE = 400,
     CUDA_ERROR_NOT_SUPPORTED = 801,
     CUDA_ERROR_MPS_CONNECTION_FAILED = 805,
     NVML_SUCCESS = 0,
 
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
+    CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 103,
+    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED = 110,
     CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133,
     CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134,
 
@@ -32,13 +38,39 @@ enum {
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
     CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN = 6,
-    CU_MEM_ACCESS_FLAGS_PROT_READ = 1,
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
+    CU_MEMHOSTREGISTER_PORTABLE = 1,
+    CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5,
+    CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH = 6,
     CU_MEMPOOL_ATTR_USED_MEM_CURRENT = 7,
+    CU_MEMPOOL_ATTR_USED_MEM_HIGH = 8,
+
+    CU_POINTER_ATTRIBUTE_CONTEXT = 1,
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
+    CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
+    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
+    CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+    CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES = 14,
+    CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
+    CU_POINTER_ATTRIBUTE_MAPPING_SIZE = 18,
+    CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR = 19,
+    CU_MEMORYTYPE_DEVICE = 2,
+
+    CU_CTX_SYNC_MEMOPS = 0x80,
+    CU_EVENT_DISABLE_TIMING = 2,
+    CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT = 1,
+    CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT = 2,
 
     CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT = 2,
+    CU_GRAPH_NODE_TYPE_KERNEL = 0,
+    CU_GRAPH_NODE_TYPE_MEMCPY = 1,
+    CU_GRAPH_NODE_TYPE_MEMSET = 2,
     CU_GRAPH_NODE_TYPE_GRAPH = 4,
     CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10,
     CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD = 2,
@@ -83,7 +115,18 @@ struct placement {
 
 struct allocation_properties {
     struct placement placement;
-    uint64_t rest[2];
+    void *windows_metadata;
+    unsigned char compression, is_rdma_capable;
+    unsigned short usage;
+    unsigned char reserved[4];
+};
+
+struct pool_properties {
+    struct placement placement;
+    void *windows_attributes;
+    size_t most_bytes;
+    unsigned short usage;
+    unsigned char reserved[54];
 };
 
 struct access {
@@ -110,11 +153,48 @@ struct legacy_array_3d {
 };
 
 struct allocation_node {
-    struct placement placement;
-    char rest_of_pool_properties[72];
+    struct pool_properties pool;
     const struct access *access;
     size_t access_count, size;
     CUdeviceptr address;
+};
+
+/* How both versions of a kernel node's parameters begin. */
+struct kernel_call {
+    CUfunction function;
+    unsigned sizes[7];
+    void **arguments, **extra;
+};
+
+struct kernel_node {
+    struct kernel_call call;
+    CUfunction kernel; /* stands in if the call names no function */
+    CUcontext context;
+};
+
+struct copy_end {
+    size_t x, y, z, level;
+    int memory_type;
+    void *host;
+    CUdeviceptr device;
+    void *array, *reserved;
+    size_t pitch, height;
+};
+
+struct copy_node {
+    struct copy_end from, to;
+    size_t width, height, depth;
+};
+
+struct fill_node {
+    CUdeviceptr address;
+    size_t pitch;
+    unsigned value, element_size;
+    size_t width, height;
+};
+
+struct ipc_handle {
+    char bytes[64];
 };
 
 /* How the parameters of an instantiation begin. */
@@ -137,12 +217,13 @@ struct nvml_memory_v2 {
 
 /* A call that takes a stream has a twin for programs built with per-thread default streams. */
 #define WITH_PTSZ(X, name, ...) X(name, __VA_ARGS__) X(name##_ptsz, __VA_ARGS__)
+#define WITH_PTDS(X, name, ...) X(name, __VA_ARGS__) X(name##_ptds, __VA_ARGS__)
 
 /* In those twins, the null stream stands for the calling thread's own. */
 static inline CUstream per_thread(CUstream stream) { return stream ? stream : PER_THREAD_STREAM; }
 
-/* To hook a function, list it here and define it under the same name. It may take up to six
- * parameters, each an integer or a pointer. */
+/* To hook a function, list it here and define it under the same name. None of its parameters may
+ * be a floating-point number. */
 /* clang-format off */
 #define HOOKS(X)                                                                                   \
     X(cuInit, unsigned)                                                                            \
@@ -190,7 +271,7 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : PE
     X(cuMemRetainAllocationHandle, CUhandle *, void *)                                             \
     X(cuMemMap, CUdeviceptr, size_t, size_t, CUhandle, unsigned long long)                         \
     X(cuMemUnmap, CUdeviceptr, size_t)                                                             \
-    X(cuMemPoolCreate, CUpool *, const struct placement *)                                         \
+    X(cuMemPoolCreate, CUpool *, const struct pool_properties *)                                   \
     X(cuMemPoolDestroy, CUpool)                                                                    \
     X(cuMemGetDefaultMemPool, CUpool *, struct location *, int)                                    \
     X(cuMemGetMemPool, CUpool *, struct location *, int)                                           \
@@ -206,8 +287,15 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : PE
     WITH_PTSZ(X, cuGraphUpload, CUgraphExec, CUstream)                                             \
     WITH_PTSZ(X, cuGraphLaunch, CUgraphExec, CUstream)                                             \
     X(cuGraphExecDestroy, CUgraphExec)                                                             \
+    X(cuIpcOpenMemHandle, CUdeviceptr *, struct ipc_handle, unsigned)                              \
+    X(cuIpcOpenMemHandle_v2, CUdeviceptr *, struct ipc_handle, unsigned)                           \
+    X(cuIpcCloseMemHandle, CUdeviceptr)                                                            \
+    X(cuMemGetAddressRange_v2, CUdeviceptr *, size_t *, CUdeviceptr)                               \
     X(nvmlDeviceGetMemoryInfo, void *, struct nvml_memory *)                                       \
     X(nvmlDeviceGetMemoryInfo_v2, void *, struct nvml_memory_v2 *)
+
+/* The sizes of a grid, of a block, and of its shared memory. */
+#define GRID unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned
 
 /* Hooks that only a tenant with MAY_SPILL gets. */
 #define SPILL_HOOKS(X)                                                                             \
@@ -217,9 +305,42 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : PE
     WITH_PTSZ(X, cuStreamBeginRecaptureToGraph, CUstream, int, CUgraph, void *, void *)            \
     WITH_PTSZ(X, cuStreamBeginCaptureToCig, CUstream, void *)                                      \
     WITH_PTSZ(X, cuStreamEndCapture, CUstream, CUgraph *)                                          \
-    X(cuMemGetAddressRange_v2, CUdeviceptr *, size_t *, CUdeviceptr)                               \
-    X(cuIpcGetMemHandle, void *, CUdeviceptr)                                                      \
-    X(cuMemGetHandleForAddressRange, void *, CUdeviceptr, size_t, int, unsigned long long)
+    X(cuCtxEnablePeerAccess, CUcontext, unsigned)                                                  \
+    X(cuMemSetAccess, CUdeviceptr, size_t, const struct access *, size_t)                          \
+    X(cuMemGetAllocationPropertiesFromHandle, struct allocation_properties *, CUhandle)            \
+    X(cuMemPoolGetAttribute, CUpool, int, void *)                                                  \
+    X(cuMemPoolSetAttribute, CUpool, int, void *)                                                  \
+    X(cuMemPoolSetAccess, CUpool, const struct access *, size_t)                                   \
+    X(cuMemPoolTrimTo, CUpool, size_t)                                                             \
+    X(cuPointerGetAttribute, void *, int, CUdeviceptr)                                             \
+    X(cuPointerGetAttributes, unsigned, int *, void **, CUdeviceptr)                               \
+    X(cuPointerSetAttribute, const void *, int, CUdeviceptr)                                       \
+    X(cuIpcGetMemHandle, struct ipc_handle *, CUdeviceptr)                                         \
+    X(cuMemExportToShareableHandle, void *, CUhandle, int, unsigned long long)                     \
+    X(cuMemGetHandleForAddressRange, void *, CUdeviceptr, size_t, int, unsigned long long)         \
+    X(cuMulticastBindMem, CUhandle, size_t, CUhandle, size_t, size_t, unsigned long long)          \
+    X(cuMulticastBindMem_v2, CUhandle, CUdevice, size_t, CUhandle, size_t, size_t,                 \
+      unsigned long long)                                                                          \
+    X(cuMulticastBindAddr, CUhandle, size_t, CUdeviceptr, size_t, unsigned long long)              \
+    X(cuMulticastBindAddr_v2, CUhandle, CUdevice, size_t, CUdeviceptr, size_t, unsigned long long) \
+    WITH_PTSZ(X, cuLaunchKernel, CUfunction, GRID, CUstream, void **, void **)                     \
+    WITH_PTSZ(X, cuLaunchCooperativeKernel, CUfunction, GRID, CUstream, void **)                   \
+    WITH_PTSZ(X, cuLaunchKernelEx, const void *, CUfunction, void **, void **)                     \
+    X(cuGraphExecKernelNodeSetParams, CUgraphExec, CUgraphNode, const struct kernel_call *)        \
+    X(cuGraphExecKernelNodeSetParams_v2, CUgraphExec, CUgraphNode, const struct kernel_node *)     \
+    X(cuGraphExecChildGraphNodeSetParams, CUgraphExec, CUgraphNode, CUgraph)                       \
+    WITH_PTDS(X, cuMemcpy, CUdeviceptr, CUdeviceptr, size_t)                                       \
+    WITH_PTDS(X, cuMemcpyDtoD_v2, CUdeviceptr, CUdeviceptr, size_t)                                \
+    WITH_PTDS(X, cuMemcpyHtoD_v2, CUdeviceptr, const void *, size_t)                               \
+    WITH_PTDS(X, cuMemcpyDtoH_v2, void *, CUdeviceptr, size_t)                                     \
+    WITH_PTSZ(X, cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                        \
+    WITH_PTSZ(X, cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)                 \
+    WITH_PTSZ(X, cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *, size_t, CUstream)                \
+    WITH_PTSZ(X, cuMemcpyDtoHAsync_v2, void *, CUdeviceptr, size_t, CUstream)                      \
+    WITH_PTDS(X, cuMemsetD8_v2, CUdeviceptr, unsigned char, size_t)                                \
+    WITH_PTDS(X, cuMemsetD32_v2, CUdeviceptr, unsigned, size_t)                                    \
+    WITH_PTSZ(X, cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)                    \
+    WITH_PTSZ(X, cuMemsetD32Async, CUdeviceptr, unsigned, size_t, CUstream)
 
 /* What the guard only calls. */
 #define CALLS(X)                                                                                   \
@@ -238,18 +359,29 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : PE
     X(cuThreadExchangeStreamCaptureMode, int *)                                                    \
     X(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)         \
     X(cuMemAddressFree, CUdeviceptr, size_t)                                                       \
-    X(cuMemSetAccess, CUdeviceptr, size_t, const struct access *, size_t)                          \
-    X(cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)                            \
     X(cuDeviceGetMemPool, CUpool *, CUdevice)                                                      \
     X(cuDeviceGetDefaultMemPool, CUpool *, CUdevice)                                               \
-    X(cuMemPoolGetAttribute, CUpool, int, void *)                                                  \
-    X(cuMemPoolTrimTo, CUpool, size_t)                                                             \
     X(cuDeviceGetGraphMemAttribute, CUdevice, int, void *)                                         \
     X(cuDeviceGraphMemTrim, CUdevice)                                                              \
     X(cuGraphGetNodes, CUgraph, CUgraphNode *, size_t *)                                           \
     X(cuGraphNodeGetType, CUgraphNode, int *)                                                      \
     X(cuGraphChildGraphNodeGetGraph, CUgraphNode, CUgraph *)                                       \
     X(cuGraphMemAllocNodeGetParams, CUgraphNode, struct allocation_node *)                         \
+    X(cuGraphKernelNodeGetParams_v2, CUgraphNode, struct kernel_node *)                            \
+    X(cuGraphMemcpyNodeGetParams, CUgraphNode, struct copy_node *)                                 \
+    X(cuGraphMemsetNodeGetParams, CUgraphNode, struct fill_node *)                                 \
+    X(cuFuncGetParamInfo, CUfunction, size_t, size_t *, size_t *)                                  \
+    X(cuKernelGetParamInfo, CUfunction, size_t, size_t *, size_t *)                                \
+    X(cuMemImportFromShareableHandle, CUhandle *, void *, int)                                     \
+    X(cuMemHostRegister_v2, void *, size_t, unsigned)                                              \
+    X(cuMemHostUnregister, void *)                                                                 \
+    X(cuCtxGetFlags, unsigned *)                                                                   \
+    X(cuCtxSetFlags, unsigned)                                                                     \
+    X(cuStreamGetId, CUstream, unsigned long long *)                                               \
+    X(cuEventCreate, CUevent *, unsigned)                                                          \
+    X(cuEventRecord, CUevent, CUstream)                                                            \
+    X(cuEventQuery, CUevent)                                                                       \
+    X(cuEventSynchronize, CUevent)                                                                 \
     X(nvmlDeviceGetUUID, void *, char *, unsigned)
 
 #define ALL_FUNCTIONS(X) HOOKS(X) SPILL_HOOKS(X) CALLS(X)

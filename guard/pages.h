@@ -44,7 +44,7 @@ enum kind {
     UNSEEN,    /* contexts, code and whatever else only NVML knows */
     SPILLED,   /* ALLOCATED once, and in host memory for now */
     SPILLABLE, /* no charge: the part of ALLOCATED that can move */
-    SPARE,     /* no charge: host memory made ready for that */
+    SPARE,     /* no charge: host memory that a guard of release 8b330cf has made ready for that */
     KIND_COUNT
 };
 
@@ -65,8 +65,19 @@ struct ledger {
     } accounts[][MAX_SLOTS];
 };
 
+/* Parts of the kinds above. None is a charge. */
+enum note {
+    HELD,      /* of SPILLED: what a suspension has moved, and its end brings back */
+    MISPLACED, /* of SPILLED: hotter by far than as much that is on the GPU */
+    IN_ARENAS, /* of ALLOCATED and SPILLED: what stands in for pools */
+    NOTE_COUNT
+};
+
 /* Follows the last GPU's accounts. */
 struct ledger_end {
     /* The most that the tenant could have had when it first asked for the GPU's size; 0 before. */
     _Atomic int64_t reach[MAX_GPUS];
+    struct notes {
+        _Atomic int64_t bytes[NOTE_COUNT];
+    } notes[][MAX_SLOTS];
 };

@@ -48,6 +48,12 @@ static inline void lock(struct lock *lock) {
     if (__tsan_acquire) __tsan_acquire(lock);
 }
 
+static inline bool try_to_lock(struct lock *lock) {
+    if (atomic_exchange_explicit(&lock->is_taken, true, memory_order_acquire)) return false;
+    if (__tsan_acquire) __tsan_acquire(lock);
+    return true;
+}
+
 static inline void unlock(struct lock *lock) {
     if (__tsan_release) __tsan_release(lock);
     atomic_store_explicit(&lock->is_taken, false, memory_order_release);

@@ -6,10 +6,27 @@
 #include "accounting/ledger.h"
 #include "accounting/sizes.h"
 #include "accounting/slots.h"
+#include "gate/gate.h"
 #include "memory/pools.h"
 
 enum { LONGEST_REASON = 768 };
 enum verdict { GO_AHEAD, NO_ROOM, FROZEN, CUTS_INTO_HEADROOM };
+
+/* Memory that is asked for again may fall into other pieces. */
+#define PEAK_SLACK (64 * MIB)
+static _Atomic int64_t peaks[MAX_GPUS];
+static _Atomic bool has_given_way[MAX_GPUS];
+
+static void forget_peaks(void) {
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++) peaks[gpu] = has_given_way[gpu] = 0;
+}
+IN_FORKED_CHILD(forget_peaks)
+
+void attempts_allow_overflow(int gpu) { has_given_way[gpu] = true; }
+
+static int64_t own_size(int gpu) {
+    return ledger_own(gpu, ALLOCATED) + ledger_own(gpu, POOLED) + ledger_own(gpu, SPILLED);
+}
 
 /* Growth of a pool is only a reservation: the pool is measured afterwards. */
 static enum kind charged_kind(const struct attempt *attempt) {
@@ -40,6 +57,7 @@ static enum verdict judge(struct attempt *attempt, struct usage before) {
     attempt->within_request =
         before.total < request && before.requested + attempt->bytes <= rounded;
     if (attempt->kind == MANAGED) return GO_AHEAD; /* it takes no GPU memory until touched */
+    if (attempt->on_host) return GO_AHEAD;
     if (gpu_is_frozen(attempt->gpu) && !attempt->granted) return FROZEN;
     if (attempt->within_request) return judge_owner(attempt, before);
     int64_t headroom = tenant.gpu_pages[attempt->gpu]->headroom;
@@ -68,6 +86,8 @@ static void settle(struct attempt *attempt) {
     if (attempt->kind == POOLED || attempt->result != CUDA_SUCCESS)
         ledger_release(attempt->gpu, charged_kind(attempt), attempt->bytes);
     ledger_end();
+    if (gate_is_fitted && !attempt->on_host)
+        peaks[attempt->gpu] = max(peaks[attempt->gpu], own_size(attempt->gpu));
     /* A graph launch that fails keeps what it got, and the next one needs only the rest. */
     int64_t kept = ledger_own(attempt->gpu, POOLED) - pooled;
     if (attempt->kind == POOLED && kept > 0) attempt->bytes = max(attempt->bytes - kept, POOL_STEP);
@@ -82,13 +102,13 @@ static void drop_claim(struct attempt *attempt) {
 }
 
 /* Whether the daemon answered. Unless that is `granted`, `reply` has the reason. */
-static bool ask(struct attempt *attempt, char *reply, size_t capacity) {
+static bool ask(struct attempt *attempt, const char *verb, char *reply, size_t capacity) {
     int stops = attempt->patience.stops;
     attempt->has_asked = true;
     if (!attempt->claim.number) attempt->claim = daemon_connect_at_any_cost();
     attempt->lacks_descriptors = !attempt->claim.number && descriptors_ran_out(errno);
     bool answered =
-        daemon_send(&attempt->claim, "claim %d %" PRId64 "\n", attempt->gpu, attempt->bytes) &&
+        daemon_send(&attempt->claim, "%s %d %" PRId64 "\n", verb, attempt->gpu, attempt->bytes) &&
         daemon_receive(&attempt->claim, reply, capacity, &attempt->patience,
                        tenant.terms->claim_timeout_ms);
     if (answered) attempt->granted = after_word(reply, "retry");
@@ -104,7 +124,7 @@ static bool claim_headroom(struct attempt *attempt) {
     char reply[LONGEST_REASON];
     attempt->has_asked = true;
     if (past_deadline(attempt) || !gpu_is_watched(attempt->gpu)) return true;
-    if (ask(attempt, reply, sizeof reply) && !attempt->granted) drop_claim(attempt);
+    if (ask(attempt, "claim", reply, sizeof reply) && !attempt->granted) drop_claim(attempt);
     return true;
 }
 
@@ -119,7 +139,7 @@ static bool claim(struct attempt *attempt) {
         return false;
     }
     char reply[LONGEST_REASON];
-    if (!ask(attempt, reply, sizeof reply)) {
+    if (!ask(attempt, "claim", reply, sizeof reply)) {
         sleep_us(50000);
         return true;
     }
@@ -138,13 +158,41 @@ static bool recount(struct attempt *attempt) {
     return true;
 }
 
-__attribute__((noinline)) static bool wait_for_room(struct attempt *attempt, enum verdict verdict) {
-    if (attempt->only_if_easy) return false;
+bool attempt_host_memory(int gpu, int64_t bytes) {
+    struct attempt attempt = {.gpu = gpu, .bytes = bytes};
+    char reply[LONGEST_REASON];
+    while (!past_deadline(&attempt) && !ask(&attempt, "overflow", reply, sizeof reply))
+        sleep_us(50000);
+    if (attempt.claim.number && !attempt.granted) complain("%s", reply);
+    drop_claim(&attempt);
+    return attempt.granted;
+}
+
+static bool overflow(struct attempt *attempt) {
+    int gpu = attempt->gpu;
+    if (!attempt->may_overflow || attempt->on_host || !has_given_way[gpu] ||
+        own_size(gpu) + attempt->bytes > peaks[gpu] + PEAK_SLACK ||
+        ledger_usage(gpu).total + attempt->bytes > share_of(gpu)->limit)
+        return false;
+    return attempt->on_host = attempt_host_memory(gpu, attempt->bytes);
+}
+
+static bool wait_outside(struct attempt *attempt, enum verdict verdict) {
     if (verdict == CUTS_INTO_HEADROOM) return claim_headroom(attempt);
     if (attempt->within_request && attempt->kind != MANAGED) return claim(attempt);
-    if (verdict != FROZEN) return recount(attempt);
+    if (verdict != FROZEN) return overflow(attempt);
     while (gpu_is_frozen(attempt->gpu) && !past_deadline(attempt)) sleep_us(2000);
     return !past_deadline(attempt);
+}
+
+__attribute__((noinline)) static bool wait_for_room(struct attempt *attempt, enum verdict verdict) {
+    if (attempt->only_if_easy || attempt->on_host) return false;
+    bool may_claim = attempt->within_request && attempt->kind != MANAGED;
+    if (verdict == NO_ROOM && !may_claim && recount(attempt)) return true;
+    int depth = gate_step_out();
+    bool again = wait_outside(attempt, verdict);
+    gate_step_in(depth);
+    return again;
 }
 
 static bool finish(struct attempt *attempt, CUresult result) {

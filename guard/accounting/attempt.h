@@ -15,6 +15,8 @@ struct attempt {
     enum kind kind;
     int64_t bytes;
     bool only_if_easy; /* give up rather than ask the driver or the daemon for room */
+    bool may_overflow; /* the caller makes it in host memory if `on_host` is set */
+    bool on_host;
     CUresult result;
 
     bool driver_called;
@@ -28,3 +30,10 @@ struct attempt {
 };
 
 bool attempt_next(struct attempt *attempt);
+
+/* The process has given memory back. From now on it can return to its earlier size on a full GPU,
+ * since a program counts on getting again what it has freed. */
+void attempts_allow_overflow(int gpu);
+
+/* Whether the daemon's budget has room for that much more host memory. */
+bool attempt_host_memory(int gpu, int64_t bytes);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,3 +32,34 @@ void descriptor_close(struct descriptor *descriptor) {
 }
 
 bool descriptors_ran_out(int error) { return error == EMFILE || error == ENFILE; }
+
+union enclosure {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+static struct msghdr message_of(struct iovec *bytes, union enclosure *enclosure) {
+    return (struct msghdr){.msg_iov = bytes,
+                           .msg_iovlen = 1,
+                           .msg_control = enclosure,
+                           .msg_controllen = sizeof *enclosure};
+}
+
+bool descriptor_send(int socket, int number, const void *bytes, size_t size) {
+    union enclosure enclosure = {.space = {0}};
+    enclosure.header = (struct cmsghdr){CMSG_LEN(sizeof number), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&enclosure.header), &number, sizeof number);
+    struct msghdr message = message_of(&(struct iovec){(void *)bytes, size}, &enclosure);
+    return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) == (ssize_t)size;
+}
+
+int descriptor_receive(int socket, void *bytes, size_t size, int flags) {
+    union enclosure enclosure = {.space = {0}};
+    struct msghdr message = message_of(&(struct iovec){bytes, size}, &enclosure);
+    int number = -1;
+    if (TEMP_FAILURE_RETRY(recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC)) > 0 &&
+        message.msg_controllen >= CMSG_LEN(sizeof number) &&
+        enclosure.header.cmsg_type == SCM_RIGHTS)
+        memcpy(&number, CMSG_DATA(&enclosure.header), sizeof number);
+    return number;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct descriptor {
@@ -20,3 +21,7 @@ void descriptor_close(struct descriptor *descriptor);
 
 /* Whether that errno says that no descriptor was to be had. */
 bool descriptors_ran_out(int error);
+
+/* Passes a descriptor over a socket, with those bytes. The second returns it, or -1. */
+bool descriptor_send(int socket, int number, const void *bytes, size_t size);
+int descriptor_receive(int socket, void *bytes, size_t size, int flags);

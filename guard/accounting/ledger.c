@@ -23,6 +23,10 @@ static _Atomic int64_t *own_account(int gpu) {
     return tenant.ledger->accounts[gpu][own_slot].bytes;
 }
 
+_Atomic int64_t *ledger_note(int gpu, enum note note) {
+    return &tenant.ledger_end->notes[gpu][own_slot].bytes[note];
+}
+
 __attribute__((noinline)) static bool take_slot(void) {
     int index = slots_take();
     if (index < 0) return false;
@@ -31,6 +35,7 @@ __attribute__((noinline)) static bool take_slot(void) {
     own_slot = index;
     for (int gpu = 0; gpu < gpu_count(); gpu++) {
         for (int kind = 0; kind < KIND_COUNT; kind++) own_account(gpu)[kind] = 0;
+        for (int note = 0; note < NOTE_COUNT; note++) *ledger_note(gpu, note) = 0;
         last_seen[gpu].figure = share_of(gpu)->measured[index];
         last_seen[gpu].peak = 0;
     }

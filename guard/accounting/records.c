@@ -103,6 +103,25 @@ CUresult records_keep(const struct attempt *attempt, int space, const void *key,
     return CUDA_SUCCESS;
 }
 
+bool records_put(int space, uint64_t key, void *details) {
+    records_lock();
+    bool is_added = records_add((struct record){.key = key, .space = space, .details = details});
+    records_unlock();
+    return is_added;
+}
+
+static void *details_of(int space, uint64_t key, bool take) {
+    records_lock();
+    struct record *record = records_find(space, key);
+    void *details = record ? record->details : NULL;
+    if (record && take) records_remove(record);
+    records_unlock();
+    return details;
+}
+
+void *records_get(int space, uint64_t key) { return details_of(space, key, false); }
+void *records_take(int space, uint64_t key) { return details_of(space, key, true); }
+
 struct record records_begin_free(int space, uint64_t key) {
     struct record taken = {0};
     records_lock();

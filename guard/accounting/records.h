@@ -4,7 +4,16 @@
 #include "accounting/attempt.h"
 
 /* Addresses and handles of different kinds may be the same number. */
-enum space { ADDRESSES = 1, ARRAYS, HANDLES, MAPPINGS, CONTEXTS, REGIONS, GRAPHS /* + a GPU */ };
+enum space {
+    ADDRESSES = 1,
+    ARRAYS,
+    HANDLES,
+    MAPPINGS,
+    CONTEXTS,
+    SPANS,
+    GRAPH_PAGES,
+    GRAPHS /* + a GPU */
+};
 
 /* The owner of memory that outlives every context. */
 enum { NO_CONTEXT = 1 };
@@ -22,7 +31,7 @@ struct record {
     int64_t bytes;
     union {
         uint64_t owner; /* the context that it dies with */
-        void *details;  /* of a handle, a mapping or a region */
+        void *details;  /* of a handle, a mapping, a span or a graph's pages */
     };
 };
 
@@ -39,6 +48,11 @@ void records_release_owned(int gpu, uint64_t context);
 
 /* These take the lock themselves. `keep` notes a successful attempt and returns its result. */
 CUresult records_keep(const struct attempt *attempt, int space, const void *key, uint64_t owner);
+
+/* For records that are no charge, and only lead to their details. NULL if there is none. */
+bool records_put(int space, uint64_t key, void *details);
+void *records_get(int space, uint64_t key);
+void *records_take(int space, uint64_t key);
 
 /* A free takes its record out before the driver can reuse the address, and settles afterwards. */
 struct record records_begin_free(int space, uint64_t key);

@@ -8,6 +8,7 @@
 #include "accounting/ledger.h"
 #include "accounting/slots.h"
 #include "memory/pools.h"
+#include "moving/arenas.h"
 
 static struct lock first_look;
 static _Atomic bool has_looked;
@@ -56,6 +57,7 @@ static int64_t reach_of(int gpu, int64_t used, uint64_t driver_free) {
 static struct nvml_memory_v2 share_as_gpu(int gpu, uint64_t driver_free) {
     if (!has_looked) look_for_the_first_time();
     slots_sweep();
+    if (current_driver->is_gated) arenas_trim(gpu, TO_THRESHOLD);
     pools_measure(gpu);
     int64_t limit = share_of(gpu)->limit, used = min(ledger_usage(gpu).total, limit);
     int64_t free = max(0, min(limit, reach_of(gpu, used, driver_free)) - used) / PAGE * PAGE;

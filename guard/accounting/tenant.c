@@ -66,7 +66,8 @@ static bool map_pages(void) {
         if (!tenant.gpu_pages[gpu]) return false;
     }
     size_t end = sizeof(struct ledger) + gpu_count() * sizeof *tenant.ledger->accounts;
-    tenant.ledger = map(slots_open_file(), end + sizeof(struct ledger_end), PROT_READ | PROT_WRITE);
+    size_t size = end + sizeof(struct ledger_end) + gpu_count() * sizeof *tenant.ledger_end->notes;
+    tenant.ledger = map(slots_open_file(), size, PROT_READ | PROT_WRITE);
     if (tenant.ledger) tenant.ledger_end = (void *)((char *)tenant.ledger + end);
     return tenant.ledger != NULL;
 }
@@ -117,13 +118,15 @@ int gpu_of_current_context(void) {
     return real()->cuCtxGetDevice(&device) == CUDA_SUCCESS ? gpu_of_device(device) : NO_GPU;
 }
 
-int gpu_of_stream(CUstream stream) {
-    if (attached && gpu_count() == 1) return 0; /* streams exist on no other */
-    CUcontext context;
-    if (real()->cuStreamGetCtx(stream, &context) != CUDA_SUCCESS ||
-        real()->cuCtxPushCurrent_v2(context) != CUDA_SUCCESS)
-        return NO_GPU;
+int gpu_of_context(CUcontext context) {
+    if (real()->cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) return NO_GPU;
     int gpu = gpu_of_current_context();
     checked(real()->cuCtxPopCurrent_v2(&context), "restore the current context");
     return gpu;
+}
+
+int gpu_of_stream(CUstream stream) {
+    if (attached && gpu_count() == 1) return 0; /* streams exist on no other */
+    CUcontext context;
+    return real()->cuStreamGetCtx(stream, &context) ? NO_GPU : gpu_of_context(context);
 }

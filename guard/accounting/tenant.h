@@ -28,6 +28,7 @@ int gpu_with_uuid(const struct uuid *uuid);
 int gpu_of_device(CUdevice device);
 int gpu_of_location(const struct location *location);
 int gpu_of_current_context(void);
+int gpu_of_context(CUcontext context);
 int gpu_of_stream(CUstream stream);
 
 static inline CUdevice device_of(int gpu) { return current_driver->devices[gpu]; }

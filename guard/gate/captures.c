@@ -1,21 +1,50 @@
-/* The gate cannot close while a graph is being captured, so captures are counted. */
+#include "gate/captures.h"
+
 #include "gate/gate.h"
 #include "loading/drivers.h"
 
-/* A capture can end in failure, and an attempt to end one can fail and leave it going. */
-static int is_capturing(CUstream stream) {
+static _Atomic int captures, forbidders;
+
+static void forget_captures(void) { captures = forbidders = 0; }
+IN_FORKED_CHILD(forget_captures)
+
+bool captures_are_on(void) { return captures; }
+
+bool captures_forbid(void) {
+    forbidders++;
+    if (!captures) return true;
+    forbidders--;
+    return false;
+}
+
+void captures_allow(void) { forbidders--; }
+
+bool stream_is_capturing(CUstream stream) {
     int status = 0;
     real()->cuStreamIsCapturing(stream, &status);
     return status != 0;
 }
 
+int captures_relax(void) {
+    int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    real()->cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+void captures_restore(int mode) { real()->cuThreadExchangeStreamCaptureMode(&mode); }
+
+/* A capture can end in failure, and an attempt to end one can fail and leave it going. */
+static int before_call(CUstream stream) {
+    captures++;
+    while (forbidders) sleep_us(100);
+    return 1 + stream_is_capturing(stream);
+}
+
 #define COUNTING(name, meant, parameters, arguments)                                               \
     CUresult name parameters {                                                                     \
-        gate_enter();                                                                              \
-        int before = is_capturing(meant);                                                          \
+        int counted = before_call(meant);                                                          \
         CUresult result = real()->name arguments;                                                  \
-        gate_count_captures(is_capturing(meant) - before);                                         \
-        gate_leave();                                                                              \
+        captures += stream_is_capturing(meant) - counted;                                          \
         return result;                                                                             \
     }
 #define WITH_PTSZ_TWIN(name, ...)                                                                  \
@@ -33,9 +62,7 @@ WITH_PTSZ_TWIN(cuStreamEndCapture, (CUstream stream, CUgraph *graph), (stream, g
 
 #define FOR_GRAPHICS(name, ...)                                                                    \
     CUresult name(CUstream stream, void *parameters) {                                             \
-        gate_enter();                                                                              \
         gate_note_bypass("a graphics API starts some of the process's work");                      \
-        gate_leave();                                                                              \
         return real()->name(stream, parameters);                                                   \
     }
 WITH_PTSZ(FOR_GRAPHICS, cuStreamBeginCaptureToCig)

@@ -1,4 +1,5 @@
-/* Every call that may start GPU work passes a gate, so that the process can be made quiet. */
+/* Every call of the driver passes a gate, so that the process can be made quiet. While the gate is
+ * closed no hook is running, so whoever closed it has the guard's memory to themselves. */
 #pragma once
 
 #include "support.h"
@@ -13,13 +14,14 @@ void gate_leave(void);
 /* As gate_enter for a fitted gate, but where that would wait, it fails. */
 bool gate_try_to_enter(void);
 
-/* Between those two: that many graph captures have begun, or ended if it is negative. */
-void gate_count_captures(int change);
+/* Brackets a long wait inside a hook. The second takes what the first returned. */
+int gate_step_out(void);
+void gate_step_in(int depth);
 
 /* The program can start work that does not pass the gate, which is then never closed. */
 void gate_note_bypass(const char *how);
 
-/* Returns NULL once no work is queued or running and none can start, or why that did not happen by
- * the deadline. The caller's context must be the process's only one. */
-const char *gate_close(int64_t deadline);
+/* For one thread at a time, from outside. Returns NULL once no work is queued or running and none
+ * can start, or why that did not happen by the deadline. `is_slowed` expects a long queue. */
+const char *gate_close(int64_t deadline, bool is_slowed);
 void gate_open(void);

@@ -124,9 +124,10 @@ static bool adopt(const struct object *object, const struct library *library,
     driver->restore_environment = arrival->restore_environment;
     driver->stays_loaded = arrival->is_at_start;
     driver->witness = witness;
+    driver->is_gated = gate_is_fitted && starts_with(library->name_start, "cu");
 
     bool done = hook(driver, object, library, edited);
-    if (done && gate_is_fitted) gate_the_rest(driver, object, edited, count);
+    if (done && driver->is_gated) gate_the_rest(driver, object, edited, count);
     done = done && redirect_symbols(object, edited, count);
     free(edited);
     driver->witness_value = witness->st_value;

@@ -25,6 +25,7 @@ struct driver {
 
     uint8_t number; /* its place in `drivers` */
     _Atomic bool stays_loaded;
+    bool is_gated; /* NVML never is */
 };
 
 enum { MAX_DRIVERS = 34 }; /* both libraries in each of glibc's namespaces, and a second pair */

@@ -2,7 +2,7 @@
 
 #include "gate/gate.h"
 
-/* Driver 595 has 700 functions, and the guard 80 hooks. */
+/* Driver 595 has 700 functions, and the guard 130 hooks. */
 #define PLACES 3072
 #define STUB_SIZE 16
 enum { KEPT_FOR_HOOKS = 1024 };
@@ -69,22 +69,24 @@ __attribute__((noinline, used)) static CUresult wait_at_gate(PARAMETERS, float s
     return call_and_leave(ARGUMENTS, place_of(stub));
 }
 
-__attribute__((noinline)) static CUresult enter_hook(FEW_PARAMETERS, float stub) {
+__attribute__((noinline, used)) static CUresult enter_hook(PARAMETERS, float stub) {
     const struct place *place = place_of(stub);
     struct driver *outer = current_driver;
     /* One copy may be a wrapper around another, and then the call has been counted already. */
-    if (outer && outer != place->driver)
-        return ((CUresult (*)(FEW_PARAMETERS))place->real)(FEW_ARGUMENTS);
+    if (outer && outer != place->driver) return ((CUresult (*)(PARAMETERS))place->real)(ARGUMENTS);
+    bool is_gated = place->driver->is_gated;
+    if (is_gated) gate_enter();
     current_driver = place->driver;
-    CUresult result = ((CUresult (*)(FEW_PARAMETERS))place->hook)(FEW_ARGUMENTS);
+    CUresult result = ((CUresult (*)(PARAMETERS))place->hook)(ARGUMENTS);
     current_driver = outer;
+    if (is_gated) gate_leave();
     return result;
 }
 
 __attribute__((used)) CUresult forward(PARAMETERS, float stub);
 
 CUresult forward(PARAMETERS, float stub) {
-    if (place_of(stub)->hook) return enter_hook(FEW_ARGUMENTS, stub);
+    if (place_of(stub)->hook) return enter_hook(ARGUMENTS, stub);
     if (!gate_try_to_enter()) return wait_at_gate(ARGUMENTS, stub);
     return call_and_leave(ARGUMENTS, place_of(stub));
 }

@@ -6,17 +6,71 @@
 #include "accounting/ledger.h"
 #include "accounting/records.h"
 #include "gate/gate.h"
-#include "memory/regions.h"
+#include "moving/arenas.h"
+#include "moving/move.h"
+#include "moving/regions.h"
 
 static _Atomic int context_counts[MAX_GPUS];
 static _Atomic bool primary_is_opening[MAX_GPUS];
 
+enum { MOST_CONTEXTS = 256 };
+static struct lock living_lock;
+static int living_count;
+static struct living {
+    CUcontext context;
+    struct driver *driver;
+    int gpu;
+} living[MOST_CONTEXTS];
+
 static void forget_openings(void) {
+    living_lock = (struct lock){0};
+    living_count = 0;
     for (int gpu = 0; gpu < MAX_GPUS; gpu++) primary_is_opening[gpu] = false;
 }
 IN_FORKED_CHILD(forget_openings)
 
-int context_count(int gpu) { return context_counts[gpu]; }
+static void list(CUcontext context, int gpu) {
+    lock(&living_lock);
+    if (living_count < MOST_CONTEXTS)
+        living[living_count++] = (struct living){context, current_driver, gpu};
+    else gate_note_bypass("the process has more contexts than the guard can wait for");
+    unlock(&living_lock);
+}
+
+static void unlist(CUcontext context) {
+    lock(&living_lock);
+    for (int i = living_count; i--;)
+        if (living[i].context == context) living[i] = living[--living_count];
+    unlock(&living_lock);
+}
+
+/* The first from that place in the list on, which it steps past. */
+static CUcontext next_on(uint32_t gpus, int *place) {
+    CUcontext found = NULL;
+    lock(&living_lock);
+    for (; !found && *place < living_count; ++*place)
+        if (living[*place].driver == current_driver && gpus >> living[*place].gpu & 1)
+            found = living[*place].context;
+    unlock(&living_lock);
+    return found;
+}
+
+CUcontext context_on(int gpu) { return next_on((uint32_t)1 << gpu, &(int){0}); }
+
+bool context_finish_work(CUcontext context) {
+    if (real()->cuCtxPushCurrent_v2(context) != CUDA_SUCCESS) return false;
+    bool is_done = real()->cuCtxSynchronize() == CUDA_SUCCESS;
+    checked(real()->cuCtxPopCurrent_v2(&context), "restore the current context");
+    return is_done;
+}
+
+bool contexts_finish_work(uint32_t gpus) {
+    bool is_done = true;
+    int place = 0;
+    for (CUcontext context; (context = next_on(gpus, &place));)
+        is_done &= context_finish_work(context);
+    return is_done;
+}
 
 static int device_attribute(CUdevice device, int name, int unknown) {
     int value;
@@ -49,6 +103,7 @@ static CUresult created(const struct attempt *attempt, const CUcontext *context,
                  share_of(attempt->gpu)->limit / MIB);
     if (attempt->result != CUDA_SUCCESS) return attempt->result;
     context_counts[attempt->gpu] += is_new;
+    if (is_new && gate_is_fitted) list(*context, attempt->gpu);
     records_keep(attempt, CONTEXTS, (const void *)context, 0);
     daemon_measure();
     return CUDA_SUCCESS;
@@ -103,7 +158,9 @@ static CUresult retain_primary(CUcontext *context, CUdevice device) {
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     int gpu = primary_is_active(device) ? NO_GPU : gpu_of_device(device);
     if (gpu < 0) return retain_primary(context, device);
+    int depth = gate_step_out();
     while (atomic_exchange(&primary_is_opening[gpu], true)) sleep_us(1000);
+    gate_step_in(depth);
     CUresult result = retain_primary(context, device);
     primary_is_opening[gpu] = false;
     return result;
@@ -112,20 +169,21 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 /* A context takes its allocations with it. Called while the ledger is open. */
 static void destroyed(const struct record *context) {
     bool last = --context_counts[context->gpu] == 0;
+    unlist((CUcontext)context->key);
     regions_free_all_of((CUcontext)context->key);
+    arenas_forget_context((CUcontext)context->key);
     records_lock();
     records_release_owned(context->gpu, last ? 0 : context->key);
     records_unlock();
     if (last) ledger_set(context->gpu, UNSEEN, context->bytes); /* all of it is about to go */
 }
 
-/* Through the gate, so that no memory of the context is in mid-move. */
 static CUresult destroy(CUresult (*function)(CUcontext), CUcontext context) {
+    move_take_turn(); /* so that the guard's own thread is not using the context */
     struct record record = records_begin_free(CONTEXTS, (uintptr_t)context);
-    gate_enter();
     CUresult result = function(context);
     if (record.space && result == CUDA_SUCCESS) destroyed(&record);
-    gate_leave();
+    move_end_turn();
     return records_end_free(record, result);
 }
 
@@ -157,9 +215,8 @@ CUresult cuCtxDetach(CUcontext context) {
 static bool begin_release(void) {
     bool has_primary = false;
     for (int gpu = 0; gpu < MAX_GPUS; gpu++) has_primary |= !!current_driver->primary_contexts[gpu];
-    bool is_counted = has_primary && ledger_begin();
-    gate_enter();
-    return is_counted;
+    move_take_turn();
+    return has_primary && ledger_begin();
 }
 
 static CUresult end_release(bool is_counted, CUresult result) {
@@ -171,7 +228,7 @@ static CUresult end_release(bool is_counted, CUresult result) {
         if (record.space) destroyed(&record);
         records_end_free(record, CUDA_SUCCESS);
     }
-    gate_leave();
+    move_end_turn();
     if (is_counted) ledger_end();
     return result;
 }

@@ -14,7 +14,7 @@ struct spans {
 };
 
 static void add_span(struct spans *spans, const struct allocation_node *node) {
-    int gpu = gpu_of_location(&node->placement.location);
+    int gpu = gpu_of_location(&node->pool.placement.location);
     if (gpu == NO_GPU) return;
     if (spans->count == spans->capacity) {
         size_t capacity = 2 * spans->capacity + 16;
@@ -26,24 +26,27 @@ static void add_span(struct spans *spans, const struct allocation_node *node) {
     spans->entries[spans->count++] = (struct span){gpu, start, start + round_up(node->size, 1)};
 }
 
-static void collect(CUgraph graph, struct spans *spans) {
+void graph_walk(CUgraph graph, void (*visit)(CUgraphNode node, int type, void *data), void *data) {
     size_t count = 0;
     if (real()->cuGraphGetNodes(graph, NULL, &count) != CUDA_SUCCESS || !count) return;
     CUgraphNode *nodes = (CUgraphNode *)calloc(count, sizeof *nodes);
     if (!nodes || real()->cuGraphGetNodes(graph, nodes, &count) != CUDA_SUCCESS) count = 0;
     for (size_t i = 0; i < count; i++) {
-        int type = 0;
+        int type;
         CUgraph child;
-        struct allocation_node allocation;
-        real()->cuGraphNodeGetType(nodes[i], &type);
-        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
-            real()->cuGraphMemAllocNodeGetParams(nodes[i], &allocation) == CUDA_SUCCESS)
-            add_span(spans, &allocation);
-        if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
-            real()->cuGraphChildGraphNodeGetGraph(nodes[i], &child) == CUDA_SUCCESS)
-            collect(child, spans);
+        if (real()->cuGraphNodeGetType(nodes[i], &type) != CUDA_SUCCESS) continue;
+        if (type != CU_GRAPH_NODE_TYPE_GRAPH) visit(nodes[i], type, data);
+        else if (real()->cuGraphChildGraphNodeGetGraph(nodes[i], &child) == CUDA_SUCCESS)
+            graph_walk(child, visit, data);
     }
     free((void *)nodes);
+}
+
+static void collect(CUgraphNode node, int type, void *spans) {
+    struct allocation_node allocation;
+    if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
+        real()->cuGraphMemAllocNodeGetParams(node, &allocation) == CUDA_SUCCESS)
+        add_span(spans, &allocation);
 }
 
 static int by_gpu_and_start(const void *a, const void *b) {
@@ -56,7 +59,7 @@ static int by_gpu_and_start(const void *a, const void *b) {
 struct footprint footprint_of(CUgraph graph) {
     struct spans spans = {0};
     struct footprint footprint = {0};
-    collect(graph, &spans);
+    graph_walk(graph, collect, &spans);
     if (spans.count) qsort(spans.entries, spans.count, sizeof *spans.entries, by_gpu_and_start);
     for (size_t i = 0; i < spans.count;) {
         int gpu = spans.entries[i].gpu;

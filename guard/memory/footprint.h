@@ -13,3 +13,6 @@ struct footprint {
 
 /* The graph pools of these GPUs are watched from now on. */
 struct footprint footprint_of(CUgraph graph);
+
+/* Visits each node, and in place of a child graph the nodes of that. */
+void graph_walk(CUgraph graph, void (*visit)(CUgraphNode node, int type, void *data), void *data);

@@ -1,10 +1,15 @@
 /* Graphs with allocation nodes. They take their memory when they are uploaded or launched. */
+#include "memory/graphs.h"
+
 #include "accounting/records.h"
-#include "gate/gate.h"
+#include "heat/replays.h"
 #include "memory/footprint.h"
 #include "memory/pools.h"
 
 static _Atomic bool any_graph_allocates; /* if not, a launch costs nothing */
+static _Atomic int allocating[MAX_GPUS + 1];
+
+bool graphs_may_allocate(int gpu) { return allocating[gpu]; }
 
 /* One record for each GPU, and one more for those that are not the tenant's. */
 static int space_of(int gpu) { return GRAPHS + (gpu >= 0 ? gpu : MAX_GPUS); }
@@ -17,6 +22,7 @@ static void forget(CUgraphExec executable) {
     for (int gpu = FOREIGN_GPU; gpu < gpu_count(); gpu = next_gpu(gpu)) {
         struct record *record = records_find(space_of(gpu), (uintptr_t)executable);
         if (record) records_remove(record);
+        if (record) allocating[space_of(gpu) - GRAPHS]--;
     }
     records_unlock();
 }
@@ -28,10 +34,11 @@ static void remember(CUgraphExec executable, const struct footprint *footprint, 
     records_lock();
     for (const struct need *need = footprint->needs; need < footprint->needs + footprint->count;
          need++)
-        records_add((struct record){.key = (uintptr_t)executable,
-                                    .space = space_of(need->gpu),
-                                    .has_run = has_run,
-                                    .bytes = need->bytes});
+        allocating[space_of(need->gpu) - GRAPHS] +=
+            records_add((struct record){.key = (uintptr_t)executable,
+                                        .space = space_of(need->gpu),
+                                        .has_run = has_run,
+                                        .bytes = need->bytes});
     records_unlock();
 }
 
@@ -61,12 +68,10 @@ struct call {
 };
 
 static CUresult make_call(const struct call *call) {
-    gate_enter();
     CUresult result = CUDA_ERROR_NOT_INITIALIZED;
     if (call->launch) result = call->launch(*call->executable, call->stream);
     if (call->instantiate)
         result = call->instantiate(call->executable, call->graph, call->parameters);
-    gate_leave();
     return result;
 }
 
@@ -82,6 +87,7 @@ static CUresult grow(const struct call *call, const struct need *needs, int coun
 
 static CUresult instantiated(CUresult result, const CUgraphExec *executable, CUgraph graph) {
     if (result != CUDA_SUCCESS) return result;
+    replays_learn(*executable, graph);
     struct footprint footprint = footprint_of(graph);
     remember(*executable, &footprint, false);
     return result;
@@ -107,6 +113,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
 
 /* An update may change the sizes of allocations. */
 static CUresult updated(CUresult result, CUgraphExec executable, CUgraph graph) {
+    if (result == CUDA_SUCCESS) replays_learn(executable, graph);
     if (result != CUDA_SUCCESS || !any_graph_allocates) return result;
     struct footprint footprint;
     bool has_run = recall(executable, &footprint);
@@ -130,7 +137,9 @@ static CUresult instantiate(struct call call) {
     bool uploads = call.parameters && call.parameters->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     struct footprint footprint = footprint_of(call.graph);
     CUresult result = grow(&call, footprint.needs, uploads ? footprint.count : 0, false);
-    if (result == CUDA_SUCCESS) remember(*call.executable, &footprint, uploads);
+    if (result != CUDA_SUCCESS) return result;
+    remember(*call.executable, &footprint, uploads);
+    replays_learn(*call.executable, call.graph);
     return result;
 }
 
@@ -158,9 +167,10 @@ __attribute__((noinline)) static CUresult launch_counted(const struct call *call
 
 static CUresult launch(__typeof__(&cuGraphLaunch) function, CUgraphExec executable,
                        CUstream stream) {
-    if (!any_graph_allocates && !gate_is_fitted) return function(executable, stream);
+    replays_mark(executable);
+    if (!any_graph_allocates) return function(executable, stream);
     struct call call = {.launch = function, .executable = &executable, .stream = stream};
-    return any_graph_allocates ? launch_counted(&call) : make_call(&call);
+    return launch_counted(&call);
 }
 
 #define LAUNCHES(name, ...)                                                                        \
@@ -172,5 +182,6 @@ WITH_PTSZ(LAUNCHES, cuGraphLaunch)
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     forget(executable);
+    replays_forget(executable);
     return real()->cuGraphExecDestroy(executable);
 }

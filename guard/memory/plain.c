@@ -2,7 +2,8 @@
 #include "memory/plain.h"
 
 #include "accounting/records.h"
-#include "memory/regions.h"
+#include "moving/arenas.h"
+#include "moving/regions.h"
 
 enum { PITCH = 512 };
 
@@ -14,7 +15,10 @@ struct attempt attempt_here(enum kind kind, uint64_t size) {
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     struct attempt attempt = attempt_here(ALLOCATED, size);
-    while (attempt_next(&attempt)) attempt.result = regions_allocate(attempt.gpu, address, size);
+    attempt.may_overflow = regions_take(size);
+    while (attempt_next(&attempt))
+        attempt.result = attempt.may_overflow ? regions_allocate(&attempt, address, size)
+                                              : real()->cuMemAlloc_v2(address, size);
     return records_keep(&attempt, ADDRESSES, address, current_context());
 }
 
@@ -33,6 +37,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
+    if (arenas_free_now(address)) return CUDA_SUCCESS;
     struct record record = records_begin_free(ADDRESSES, address);
     return records_end_free(record,
                             regions_free(address) ? CUDA_SUCCESS : real()->cuMemFree_v2(address));

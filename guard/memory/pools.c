@@ -2,7 +2,13 @@
 
 #include <stdlib.h>
 
+#include "accounting/attempt.h"
 #include "accounting/ledger.h"
+#include "gate/captures.h"
+#include "gate/gate.h"
+#include "memory/graphs.h"
+#include "moving/arenas.h"
+#include "moving/orders.h"
 
 /* Entries are reused and never freed, so the list is read with no lock. */
 static struct pool {
@@ -12,7 +18,7 @@ static struct pool {
     bool is_taken;
     struct driver *_Atomic driver;
     _Atomic int gpu;
-    _Atomic bool is_managed;
+    _Atomic bool is_managed, can_move;
     struct pool *next;
 } *_Atomic pools;
 
@@ -29,15 +35,6 @@ static void forget_pools(void) {
 IN_FORKED_CHILD(forget_pools)
 
 static uint32_t bit(int gpu) { return (uint32_t)1 << gpu; }
-
-/* Our questions must not invalidate a graph capture that is under way. */
-static int allow_calls_in_capture(void) {
-    int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    real()->cuThreadExchangeStreamCaptureMode(&mode);
-    return mode;
-}
-
-static void restore_capture_mode(int mode) { real()->cuThreadExchangeStreamCaptureMode(&mode); }
 
 static struct pool *find(CUpool handle) {
     struct pool *pool = pools;
@@ -65,6 +62,7 @@ static void add(CUpool handle, struct pool_place place, bool is_default) {
         pool->driver = current_driver;
         pool->gpu = place.gpu;
         pool->is_managed = place.is_managed;
+        pool->can_move = place.can_move;
         pool->handle = handle;
     }
     unlock(&pools_lock);
@@ -72,10 +70,10 @@ static void add(CUpool handle, struct pool_place place, bool is_default) {
 
 __attribute__((noinline)) static void start_watching(int gpu) {
     CUpool handle;
-    int mode = allow_calls_in_capture();
+    int mode = captures_relax();
     CUresult result = real()->cuDeviceGetDefaultMemPool(&handle, device_of(gpu));
-    restore_capture_mode(mode);
-    if (result == CUDA_SUCCESS) add(handle, (struct pool_place){.gpu = gpu}, true);
+    captures_restore(mode);
+    if (result == CUDA_SUCCESS) add(handle, (struct pool_place){gpu, .can_move = true}, true);
     drivers_keep_current_loaded();
     current_driver->gpus_with_pools |= bit(gpu);
 }
@@ -105,7 +103,7 @@ static struct pool *find_among_defaults(CUpool handle) {
 struct pool_place place_of_pool(CUpool handle) {
     struct pool *pool = find(handle);
     if (!pool) pool = find_among_defaults(handle);
-    return pool ? (struct pool_place){pool->gpu, pool->is_managed}
+    return pool ? (struct pool_place){pool->gpu, pool->is_managed, pool->can_move}
                 : (struct pool_place){.gpu = NO_GPU};
 }
 
@@ -116,10 +114,10 @@ static int64_t attribute(CUpool handle, int name) {
 }
 
 int64_t pool_idle(CUpool handle) {
-    int mode = allow_calls_in_capture();
+    int mode = captures_relax();
     int64_t held = attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
     int64_t used = attribute(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-    restore_capture_mode(mode);
+    captures_restore(mode);
     return max(0, held - used);
 }
 
@@ -142,12 +140,12 @@ static int64_t read_pool(struct pool *pool, int gpu, bool trim) {
 }
 
 static int64_t read_current_driver(int gpu, bool trim) {
-    int mode = allow_calls_in_capture();
+    int mode = captures_relax();
     bool has_graphs = current_driver->gpus_with_graphs & bit(gpu);
     if (trim && has_graphs) real()->cuDeviceGraphMemTrim(device_of(gpu));
     int64_t held = has_graphs ? graph_pool_held(gpu) : 0;
     for (struct pool *pool = pools; pool; pool = pool->next) held += read_pool(pool, gpu, trim);
-    restore_capture_mode(mode);
+    captures_restore(mode);
     return held;
 }
 
@@ -175,6 +173,7 @@ __attribute__((noinline)) static void update(int gpu, bool trim) {
     }
     current_driver = caller;
     store(gpu, reading, held);
+    if (held && share_of(gpu)->limit > share_of(gpu)->request) orders_listen();
 }
 
 void pools_measure(int gpu) {
@@ -182,32 +181,46 @@ void pools_measure(int gpu) {
 }
 
 void pools_trim(int gpu) {
+    arenas_trim(gpu, ALL_IDLE);
     if (pools) update(gpu, true);
 }
 
+/* What a graph's launch takes cannot overflow, so its pool stays if there is another way. */
+void pools_give_way(int gpu) {
+    attempts_allow_overflow(gpu);
+    arenas_trim(gpu, LONG_IDLE);
+    if (pools && !(gate_is_fitted && graphs_may_allocate(gpu))) update(gpu, true);
+}
+
 static CUresult note(CUresult result, const CUpool *handle, const struct location *location,
-                     int type, bool is_default) {
+                     int type, bool is_default, bool is_ordinary) {
     if (result != CUDA_SUCCESS) return result;
-    struct pool_place place = {gpu_of_location(location), type == CU_MEM_ALLOCATION_TYPE_MANAGED};
+    struct pool_place place = {gpu_of_location(location),
+                               .is_managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED};
+    place.can_move = is_ordinary && !place.is_managed && place.gpu >= 0 &&
+                     location->type == CU_MEM_LOCATION_TYPE_DEVICE;
     if (!place.is_managed) pools_watch(place.gpu);
     add(*handle, place, is_default);
     return result;
 }
 
-CUresult cuMemPoolCreate(CUpool *handle, const struct placement *placement) {
-    CUresult result = real()->cuMemPoolCreate(handle, placement);
+CUresult cuMemPoolCreate(CUpool *handle, const struct pool_properties *wanted) {
+    CUresult result = real()->cuMemPoolCreate(handle, wanted);
     if (result != CUDA_SUCCESS) return result;
-    return note(result, handle, &placement->location, placement->allocation_type, false);
+    const struct placement *placement = &wanted->placement;
+    return note(result, handle, &placement->location, placement->allocation_type, false,
+                !placement->handle_types && !wanted->most_bytes && !wanted->usage);
 }
 
 CUresult cuMemGetDefaultMemPool(CUpool *handle, struct location *location, int type) {
     CUresult result = real()->cuMemGetDefaultMemPool(handle, location, type);
-    return note(result, handle, location, type, true);
+    return note(result, handle, location, type, true, true);
 }
 
 /* The current pool is either one that was created, and is known, or a default one. */
 CUresult cuMemGetMemPool(CUpool *handle, struct location *location, int type) {
-    return note(real()->cuMemGetMemPool(handle, location, type), handle, location, type, false);
+    CUresult result = real()->cuMemGetMemPool(handle, location, type);
+    return note(result, handle, location, type, false, true);
 }
 
 CUresult cuMemPoolDestroy(CUpool handle) {
@@ -216,6 +229,7 @@ CUresult cuMemPoolDestroy(CUpool handle) {
         return real()->cuMemPoolDestroy(handle);
     while (pool->readers) sleep_us(50);
     int gpu = pool->gpu;
+    arenas_forget_pool(handle);
     CUresult result = real()->cuMemPoolDestroy(handle);
     lock(&pools_lock);
     if (result == CUDA_SUCCESS) pool->is_taken = false;

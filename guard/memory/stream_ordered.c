@@ -1,8 +1,10 @@
 /* Async and pool allocations. Only the growth of a pool is charged, and most calls cause none. */
 #include "accounting/ledger.h"
 #include "accounting/records.h"
+#include "gate/captures.h"
 #include "memory/pools.h"
-#include "memory/regions.h"
+#include "moving/arenas.h"
+#include "moving/regions.h"
 
 static CUresult call_driver(CUdeviceptr *address, size_t size, CUpool pool, CUstream stream) {
     return pool ? real()->cuMemAllocFromPoolAsync(address, size, pool, stream)
@@ -35,21 +37,22 @@ static CUresult reuse(int gpu, int64_t idle, CUdeviceptr *address, size_t size, 
     return result;
 }
 
-static bool is_capturing(CUstream stream) {
-    int status = 0;
-    real()->cuStreamIsCapturing(stream, &status);
-    return status != 0;
-}
-
 /* A managed pool's idle memory gives way to anybody, so only its allocations are charged. */
 static CUresult allocate_managed(int gpu, CUdeviceptr *address, size_t size, CUpool pool,
                                  CUstream stream) {
-    if (!size || is_capturing(stream)) return call_driver(address, size, pool, stream);
+    if (!size || stream_is_capturing(stream)) return call_driver(address, size, pool, stream);
     struct attempt attempt = {.gpu = gpu == NO_GPU ? gpu_of_stream(stream) : gpu,
                               .kind = MANAGED,
                               .bytes = round_up(size, 1)};
     while (attempt_next(&attempt)) attempt.result = call_driver(address, size, pool, stream);
     return records_keep(&attempt, ADDRESSES, address, NO_CONTEXT);
+}
+
+/* What is captured becomes a node, which the driver serves. */
+static struct arena *arena_for(int gpu, CUpool pool, CUstream stream) {
+    if (!blocks_may_be_made() || (captures_are_on() && stream_is_capturing(stream))) return NULL;
+    if (!pool && real()->cuDeviceGetMemPool(&pool, device_of(gpu)) != CUDA_SUCCESS) return NULL;
+    return place_of_pool(pool).can_move ? arena_of(pool, gpu) : NULL;
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size, CUpool pool, CUstream stream) {
@@ -59,6 +62,8 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUpool pool, CUstrea
     if (place.is_managed) return allocate_managed(gpu, address, size, pool, stream);
     if (gpu < 0) return grow(gpu, size, address, size, pool, stream);
     pools_watch(gpu);
+    struct arena *arena = address && size ? arena_for(gpu, pool, stream) : NULL;
+    if (arena) return arena_allocate(arena, address, size, stream);
 
     /* With room for the pool to grow by the whole size, there is nothing to ask it first. */
     struct attempt quick = {
@@ -66,7 +71,8 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUpool pool, CUstrea
     while (attempt_next(&quick)) quick.result = call_driver(address, size, pool, stream);
     if (quick.result != CUDA_ERROR_OUT_OF_MEMORY) return quick.result;
 
-    if (is_capturing(stream)) return call_driver(address, size, pool, stream); /* see graphs.c */
+    if (stream_is_capturing(stream))
+        return call_driver(address, size, pool, stream); /* see graphs.c */
     CUpool source = pool;
     if (!source) real()->cuDeviceGetMemPool(&source, device_of(gpu));
     int64_t idle = pool_idle(source);
@@ -97,6 +103,8 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUpool 
 
 /* This call frees plain allocations too. */
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    CUresult result;
+    if (arenas_free(address, stream, &result)) return result;
     struct record record = records_begin_free(ADDRESSES, address);
     if (!record.space) return real()->cuMemFreeAsync(address, stream);
     return records_end_free(

@@ -60,6 +60,16 @@ class Deed:
 
 
 @dataclass(frozen=True)
+class Trim(Deed):
+    """Has pools give back what they hold unused."""
+
+    change = None
+    claim: str
+    gpu: str
+    deadline: float
+
+
+@dataclass(frozen=True)
 class Spill(Deed):
     change = Change.MOVE_OUT
     cause: ForClaim
@@ -71,9 +81,16 @@ class Spill(Deed):
 
 @dataclass(frozen=True)
 class Suspend(Deed):
+    """A guard holds its process and moves what it can. The driver's checkpoint takes the rest."""
+
     change = Change.MOVE_OUT
     cause: ForClaim
-    host_room: int  # for all of them, which can grow until they are locked
+    held: tuple[int, ...]  # those whose guards are asked
+    keeps_contexts: bool  # what the guards move is enough
+    # For all of them, which can grow until they stand still. A checkpoint is charged to its cgroup.
+    host_room: int
+    checkpoint_room: int
+    hold_deadline: float
     deadline: float
 
 
@@ -107,13 +124,12 @@ class Settle(Resume):
 
 
 @dataclass(frozen=True)
-class Prepare(Deed):
-    """Has that much host memory made ready for a spill, in place of what is ready now."""
+class Swap(Deed):
+    """Brings back spilled memory that has turned hot, in exchange for as much that is cold."""
 
     change = None
     gpu: str
     size: int
-    ready: int
     deadline: float
 
 

@@ -4,6 +4,7 @@ It is all that one turn leaves for the next. None of it is stored: after a resta
 again, and the driver and the tenants' records show the rest.
 """
 
+import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -16,10 +17,11 @@ from sublet_statemachine.actions import (
     Deny,
     Open,
     OverLimit,
-    Prepare,
     Retry,
     Suspend,
+    Swap,
     Terminate,
+    Trim,
     Wait,
     Withhold,
 )
@@ -48,7 +50,8 @@ class Past:
     failed_at: dict[type[Deed], float] = field(default_factory=dict)
     suspended_at: list[float] = field(default_factory=list)
     moved_at: dict[int, float] = field(default_factory=dict)  # or tried to, by PID
-    prepared: tuple[Prepare, float] | None = None
+    trimmed_at: dict[str, float] = field(default_factory=dict)  # by GPU
+    swapped_at: float = -math.inf
     reported_over: dict[str, float | None] = field(default_factory=dict)  # `over_since`, by GPU
 
 
@@ -123,8 +126,11 @@ class Agenda:
         past, lately = self._past_of(deed.tenant), now - LATELY_SECONDS
         if failed:
             past.failed_at[type(deed)] = now
-        if isinstance(deed, Prepare):
-            past.prepared = deed, now
+        if isinstance(deed, Trim):
+            past.trimmed_at[deed.gpu] = now
+        if isinstance(deed, Swap):
+            past.swapped_at = now
+        if not deed.change:
             return
         past.moved_at = {pid: at for pid, at in past.moved_at.items() if at > lately}
         past.moved_at |= dict.fromkeys(deed.pids, now)

@@ -47,7 +47,7 @@ class Contract:
     prefix: str = "nvidia.com/container."
     fail_open: bool = False  # treat a bad value as absent, and a bad size as no fraction
     sm_sharing: bool = True
-    on_reclaim: OnReclaim = OnReclaim.TERMINATE  # for Pods that do not say
+    on_reclaim: OnReclaim = OnReclaim.SPILL  # for Pods that do not say
 
     def key(self, container: str, suffix: str) -> str:
         return self.prefix + container + suffix

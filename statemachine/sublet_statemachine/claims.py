@@ -12,12 +12,14 @@ from sublet_statemachine.actions import (
     Reclaim,
     Retry,
     Spill,
+    Trim,
     Wait,
     Withhold,
 )
 from sublet_statemachine.ladder import Ladder, Step
 from sublet_statemachine.plan import Plan
 from sublet_statemachine.sizes import MIB, format_size
+from sublet_statemachine.trims import trim_for
 from sublet_statemachine.usage import Usage
 
 MAX_RETRIES = 16
@@ -29,7 +31,7 @@ LARGEST_ROUNDING = 32 * MIB  # the step that a pool grows by
 def serve_claims(plan: Plan) -> Plan:
     """A process that goes for one GPU frees its others too, which may spare a victim there."""
     best = _serve(plan.fork(), exempt=set())
-    deeds = [deed for deed in best.deeds[len(plan.deeds) :] if not isinstance(deed, Spill)]
+    deeds = [deed for deed in best.deeds[len(plan.deeds) :] if not isinstance(deed, Spill | Trim)]
     claimed = {claim.gpu for claim in plan.agenda.claims.values()}
     if any(len(claimed & plan.holdings_of(deed.tenant).keys()) > 1 for deed in deeds):
         everyone = {tenant for usage in plan.usages.values() for tenant in usage.holdings}
@@ -180,6 +182,8 @@ class _Room:
         )
         if unused <= 0 or shortfall <= 0:
             return Deny(claim, beyond_request, False)
+        if not plan.policy.harmless and trim_for(plan, claim):
+            return None
         choice, steps = Ladder(plan, claim, self._exempt).take(shortfall)
         if not choice.victims and self._is_spilling:
             return None  # whole chunks move, so it may free more than was asked

@@ -17,9 +17,9 @@ from sublet_statemachine.actions import (
 from sublet_statemachine.claims import serve_claims
 from sublet_statemachine.outcomes import attend_to_suspensions, conclude
 from sublet_statemachine.plan import Plan
-from sublet_statemachine.preparing import prepare
 from sublet_statemachine.returns import bring_back
 from sublet_statemachine.snapshot import Snapshot
+from sublet_statemachine.swaps import swap
 from sublet_statemachine.usage import FRESH_SECONDS
 from sublet_statemachine.watchdog import watch
 
@@ -44,7 +44,7 @@ def decide(snapshot: Snapshot, now: float) -> Decision:
     suspect = watch(plan)
     plan = serve_claims(plan)
     bring_back(plan)
-    prepare(plan)
+    swap(plan)
     claims = _claims_afterwards(plan)
     looks = _levels(plan, claims) | dict.fromkeys(unmeasured | suspect, 0.0)
     return Decision(plan.actions, dict(_freezes(plan, claims)), plan.arriving(), looks)

@@ -2,12 +2,16 @@
 
 from sublet_statemachine.sizes import GIB
 
-QUIET_SECONDS = 3  # for a process to finish the work that it has queued
 TERMINATE_SECONDS = 2  # kept back from a claim's time, so that it can always be served
 
 
+def seconds_to_be_quiet(is_slowed: bool) -> float:
+    """For a process to finish the work that it has queued, which may be running on host memory."""
+    return 20 if is_slowed else 6
+
+
 def seconds_to_spill(size: int) -> float:
-    """Making host memory took 0.25 s a GiB, and moving it 0.05."""
+    """Without staging: making host memory took 0.25 s a GiB, and moving it 0.05."""
     return 0.3 * size / GIB
 
 

@@ -88,7 +88,7 @@ def counting_on(usage: Usage, deeds: Iterable[Deed]) -> Usage:
     for deed in deeds:
         if (holding := usage.holdings.get(deed.tenant)) and deed.change:
             processes = tuple(
-                _under(deed, each, usage.gpu.uuid) if each.pid in deed.pids else each
+                _under(deed, each, holding, usage.gpu.uuid) if each.pid in deed.pids else each
                 for each in holding.processes
             )
             changed = {deed.tenant: replace(holding, processes=processes)}
@@ -96,11 +96,13 @@ def counting_on(usage: Usage, deeds: Iterable[Deed]) -> Usage:
     return usage
 
 
-def _under(deed: Deed, process: Process, gpu: str) -> Process:
+def _under(deed: Deed, process: Process, holding: Holding, gpu: str) -> Process:
     if process.life is Life.ENDING or not deed.change:
         return process
     coming = process.coming
-    if isinstance(deed, Suspend | Terminate):
+    if isinstance(deed, Suspend) and deed.keeps_contexts:
+        coming += holding.movable_of(process)
+    elif isinstance(deed, Suspend | Terminate):
         coming = process.used
     elif isinstance(deed, Spill) and deed.gpu == gpu:
         coming = max(coming, process.used - deed.keeps[process.pid])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sublet_statemachine.actions import Claim, Close, Deny, Open, Resume, Return
-from sublet_statemachine.durations import QUIET_SECONDS, seconds_for_resume, seconds_to_spill
+from sublet_statemachine.durations import seconds_for_resume, seconds_to_be_quiet, seconds_to_spill
 from sublet_statemachine.lives import Life
 from sublet_statemachine.plan import Plan
 from sublet_statemachine.sizes import MIB
@@ -30,15 +30,19 @@ class Parked:
 
 def bring_back(plan: Plan) -> None:
     """One process at a time on each GPU: highest priority first, then longest wait."""
-    parked = {each.pid: each for each in _parked(plan)}
+    parked = list(_parked(plan))
     claims = list(plan.agenda.claims.values())
     for pid in {claim.returning for claim in claims if claim.returning is not None}:
-        _see_through(plan, parked.get(pid), [claim for claim in claims if claim.returning == pid])
+        own = [claim for claim in claims if claim.returning == pid]
+        found = (each for each in parked if each.pid == pid and own[0].gpu in each.sizes)
+        _see_through(plan, next(found, None), own)
     taken = {claim.gpu for claim in claims} | plan.arriving().keys()
-    for each in sorted(parked.values(), key=lambda each: (-(each.priority or 0), each.since)):
+    begun = {claim.returning for claim in claims}  # a process may have spilled on several GPUs
+    for each in sorted(parked, key=lambda each: (-(each.priority or 0), each.since)):
         usages = [usage for gpu in each.sizes if gpu not in taken and (usage := plan.fresh(gpu))]
-        if len(usages) == len(each.sizes) and _begin(plan, each, usages):
+        if each.pid not in begun and len(usages) == len(each.sizes) and _begin(plan, each, usages):
             taken |= each.sizes.keys()
+            begun.add(each.pid)
 
 
 def _margin(usage: Usage) -> int:
@@ -158,6 +162,7 @@ def _return(plan: Plan, parked: Parked, size: int) -> None:
         deadline = plan.now + seconds_for_resume(sum(parked.sizes.values()))
         plan.add(Resume(tenant, pids, parked.sizes, deadline))
     else:
-        [gpu], deadline = parked.sizes, plan.now + QUIET_SECONDS + seconds_to_spill(size)
+        [gpu] = parked.sizes
+        deadline = plan.now + seconds_to_be_quiet(is_slowed=True) + seconds_to_spill(size)
         used = plan.usages[gpu].holdings[tenant].process(parked.pid).used
         plan.add(Return(tenant, pids, gpu, size, used + size, deadline))

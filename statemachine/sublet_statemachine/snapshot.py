@@ -9,15 +9,16 @@ from sublet_statemachine.usage import Usage
 
 @dataclass(frozen=True)
 class Suspension:
-    """A process that lies whole in host memory, or may."""
+    """A process that waits with its memory on the host, or may."""
 
     tenant: str
     priority: int | None
     pid: int
-    sizes: Mapping[str, int]  # by GPU
+    sizes: Mapping[str, int]  # that must go back, by GPU
     since: float
     in_transit: bool = False  # only the driver knows how far it has got
     is_deleted: bool = False  # its Pod is
+    keeps_context: bool = False
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,11 @@ class Account:
     in_call: bool = False
     spilled: int = 0
     spillable: int = 0
-    spare: int = 0  # host memory made ready for a spill
+    spare: int = 0  # host memory that a guard of release 8b330cf has made ready for a spill
     takes_orders: bool = False
+    pooled: int = 0  # used or not
+    misplaced: int = 0  # spilled, and far hotter than as much that is on the GPU
+    held: int = 0  # moved by a suspension
 
 
 @dataclass(frozen=True)
@@ -115,8 +118,9 @@ class Holding:
         return sum(map(self.spillable_of, self.processes))
 
     def spillable_of(self, process: Process) -> int:
-        if self.on_reclaim is not OnReclaim.SPILL:
-            return 0
+        return self.movable_of(process) if self.on_reclaim is OnReclaim.SPILL else 0
+
+    def movable_of(self, process: Process) -> int:
         return max(0, min(process.kept, self.account(process.pid).spillable - process.coming))
 
     def account(self, pid: int) -> Account:
@@ -159,7 +163,8 @@ class Usage:
 
     @cached_property
     def spillers(self) -> list[Holding]:
-        return [h for h in self.holdings.values() if h.on_reclaim is OnReclaim.SPILL]
+        """Those whose guards can have memory on the host."""
+        return [h for h in self.holdings.values() if h.on_reclaim is not OnReclaim.TERMINATE]
 
 
 @dataclass(frozen=True)

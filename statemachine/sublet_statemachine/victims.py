@@ -54,10 +54,18 @@ def choose(
             return Victim(holding, (), wanted)
         return whole
 
+    def only_spill(holding: Holding, wanted: int) -> Victim:
+        can_spill = holding.spillable * (holding.tenant not in unspillable)
+        return Victim(holding, (), max(0, min(wanted, holding.borrowed, can_spill)))
+
     holdings = list(holdings)
     ranked = rank(holding for holding in holdings if holding.tenant not in exempt)
     # If it takes more than is borrowed, spilling a little more still harms less than going whole.
     taken = _cover(ranked, shortfall, take_least) or _cover(ranked, shortfall, take_more)
+    if any(
+        each.processes and each.holding.on_reclaim is OnReclaim.SPILL for each in taken.values()
+    ):
+        taken = _cover(ranked, shortfall, only_spill) or taken
     victims = {tenant: victim for tenant, victim in taken.items() if victim.frees}
     passed_over = [
         (each, _why_spared(each, bool(victims), each.tenant in taken or each.tenant in exempt))

@@ -16,7 +16,6 @@ from sublet_statemachine.actions import (
     Deny,
     ForClaim,
     OverLimit,
-    Prepare,
     Reclaim,
     Resume,
     Retry,
@@ -25,7 +24,9 @@ from sublet_statemachine.actions import (
     Skip,
     Spill,
     Suspend,
+    Swap,
     Terminate,
+    Trim,
     Withhold,
 )
 from sublet_statemachine.decide import decide
@@ -106,7 +107,10 @@ class History:
     def free(self):
         for program in self.running():
             for uuid in +program.used:
-                program.used[uuid] = min(program.used[uuid], GIB // 2)
+                if self.chance.random() < 0.5:
+                    program.idle[uuid] = program.movable(uuid)
+                else:
+                    program.used[uuid] = min(program.used[uuid], GIB // 2)
 
     def claim_without_right(self):
         for program in self.running():
@@ -211,6 +215,9 @@ class History:
                 usage = plan.usages[claim.gpu]
                 unused = usage.holdings[claim.tenant].unused
                 assert unused > 0 and claim.is_entitled  # 4
+                assert not [
+                    d for d in plan.deeds if isinstance(d, Trim) and d.gpu == claim.gpu
+                ]  # 10
                 assert usage.measured_at >= max(claim.asked_at, world.now - FRESH_SECONDS)  # 7
                 extra = usage.gpu.headroom if claim.size <= unused else unused - claim.size
                 needed = self.wanted(claim.gpu) + extra
@@ -236,10 +243,12 @@ class History:
         cause, holdings = getattr(deed, "cause", None), plan.holdings_of(deed.tenant)
         for other in (each for each in plan.deeds if set(each.pids) & set(deed.pids)):
             assert isinstance(deed, Terminate) and not isinstance(other, Terminate)  # never twice
-        if isinstance(deed, Spill | Suspend | Prepare):
+        if isinstance(deed, Spill | Suspend):
             budget = HostBudget(plan)
             needs = sum(budget.needs_of(deed).values())
             assert not needs or budget.used + needs <= HOST.budget
+        if isinstance(deed, Trim):
+            assert holdings[deed.gpu].borrowed  # 3
         if isinstance(cause, OverLimit):
             assert holdings[cause.gpu.uuid].kept > holdings[cause.gpu.uuid].limit
             assert plan.fresh(cause.gpu.uuid) and not self.world.paused  # 7
@@ -266,7 +275,7 @@ class History:
         """Where every GPU has just been read, each process has moved along the table."""
         plan, lives = Plan(snapshot, self.world.now), {}
         for program in self.world.programs.values():
-            at_rest = Life.PARKED if program.spilled or program.suspension else Life.RUNNING
+            at_rest = Life.PARKED if +program.spilled or program.suspension else Life.RUNNING
             if program.suspension and program.checkpointed is None:
                 at_rest = Life.RUNNING if self.lives.get(program.pid) is Life.RUNNING else at_rest
             life = Life.ENDING if program.is_ending else plan.life(program.pid, at_rest)
@@ -304,15 +313,18 @@ class History:
         for tenant in world.tenants.values():
             for uuid in tenant.fraction.uuids:
                 assert world.kept(tenant, uuid) <= tenant.fraction.limit + 256 * MIB  # 1
-        parked = [p for p in world.programs.values() if p.suspension or p.spilled]
+        parked = [p for p in world.programs.values() if p.suspension or +p.spilled]
         for spared in self.pick(parked) or [None]:
             for program in world.programs.values():
                 if program is not spared:
                     world.end(program)
         self.settle(rounds=12, seconds=20)
         assert not world.agenda.claims and not world.agenda.work and not world.frozen_until
-        if spared and (spared.checkpointed or spared.used).total() + spared.spilled < 31 * GIB:
-            assert not spared.suspension and not (spared.spilled and +spared.used)
+        if (
+            spared
+            and (spared.used + spared.spilled + Counter(spared.checkpointed)).total() < 31 * GIB
+        ):
+            assert not spared.suspension and not (+spared.spilled).keys() & +spared.used
 
     def settle(self, rounds, seconds):
         world = self.world
@@ -331,5 +343,5 @@ class History:
 @pytest.mark.parametrize("batch", range(4))
 def test_the_invariants_hold_through_whole_histories(batch):
     seen = sum((History(f"{batch}-{number}").play() for number in range(30)), Counter())
-    everything = Spill, Suspend, Terminate, Return, Resume, Settle, Prepare, Skip, Withhold, Deny
+    everything = Spill, Suspend, Terminate, Return, Resume, Settle, Trim, Swap, Skip, Withhold, Deny
     assert all(seen[each] for each in (*everything, Retry, "failure", "restart")), seen

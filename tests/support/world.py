@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sublet_statemachine.actions import Claim, Prepare, Resume, Return, Settle, Spill, Suspend
+from sublet_statemachine.actions import Claim, Resume, Return, Settle, Spill, Suspend, Swap, Trim
 from sublet_statemachine.admission import Standing, admit
 from sublet_statemachine.agenda import Agenda, Outcome
 from sublet_statemachine.fraction import Fraction, Mode, OnReclaim
@@ -34,16 +34,19 @@ class Program:
     pid: int
     tenant: Tenant | None
     used: Counter = field(default_factory=Counter)  # by GPU
-    spilled: int = 0
-    spare: int = 0
+    spilled: Counter = field(default_factory=Counter)  # by GPU
+    idle: Counter = field(default_factory=Counter)  # the part of `used` that a trim would free
     suspension: Suspension | None = None  # as on record
-    checkpointed: Counter | None = None
+    checkpointed: Counter | None = None  # or moved by its guard, which leaves it its context
     is_guarded: bool = True
     is_ending: bool = False
 
     @property
     def can_run(self):
         return not self.is_ending and self.checkpointed is None
+
+    def movable(self, uuid):
+        return max(0, self.used[uuid] - GIB // 2) * (self.pid % 5 > 0)
 
 
 class World:
@@ -76,7 +79,7 @@ class World:
 
     def parked(self, tenant, uuid):
         programs = [each for each in self.programs_of(tenant) if not each.is_ending]
-        return sum(each.spilled + (each.checkpointed or Counter())[uuid] for each in programs)
+        return sum(each.spilled[uuid] + (each.checkpointed or Counter())[uuid] for each in programs)
 
     def admit(self, fraction, priority):
         """Raises RefusedError."""
@@ -156,17 +159,20 @@ class World:
         processes = tuple(
             Process.ending(p.pid, used)
             if is_ending
-            else Process(p.pid, used, Life.PARKED if p.spilled else Life.RUNNING)
+            else Process(
+                p.pid, used, Life.PARKED if p.spilled[uuid] or p.suspension else Life.RUNNING
+            )
             for p, (used, is_ending) in own.items()
         )
-        moves = fraction.on_reclaim is OnReclaim.SPILL and len(fraction.uuids) == 1
+        moves = fraction.on_reclaim is not OnReclaim.TERMINATE
         accounts = {
             p.pid: Account(
                 allocated=p.used[uuid],
-                spilled=p.spilled,
-                spillable=max(0, p.used[uuid] - GIB // 2) * moves,
-                spare=p.spare,
-                takes_orders=moves and not p.suspension,
+                spilled=p.spilled[uuid],
+                spillable=p.movable(uuid) * moves,
+                takes_orders=not p.suspension,
+                pooled=p.idle[uuid],
+                misplaced=p.spilled[uuid] * (p.pid % 4 == 0),
             )
             for p in self.programs_of(tenant)
             if p.is_guarded and not p.is_ending
@@ -203,22 +209,26 @@ class World:
             case Spill():
                 size = min(deed.sizes[program.pid], program.used[deed.gpu])
                 program.used[deed.gpu] -= size
-                program.spilled += size
-                program.spare = max(0, program.spare - size)
+                program.spilled[deed.gpu] += size
             case Return():
-                if (size := min(deed.size, program.spilled)) > self.free(deed.gpu):
+                if (size := min(deed.size, program.spilled[deed.gpu])) > self.free(deed.gpu):
                     return "the GPU had no room"
                 program.used[deed.gpu] += size
-                program.spilled -= size
-            case Prepare():
-                program.spare = deed.size
+                program.spilled[deed.gpu] -= size
+            case Trim():
+                program.used[deed.gpu] -= min(
+                    program.idle.pop(deed.gpu, 0), program.movable(deed.gpu)
+                )
             case Suspend():
-                program.checkpointed, program.used = +program.used, Counter()
-            case Settle():
+                moved = Counter({uuid: program.movable(uuid) for uuid in program.used})
+                moved = moved if deed.keeps_contexts else program.used
+                program.checkpointed = moved + (program.checkpointed or Counter())
+                program.used = program.used - moved
+            case Settle() | Swap():
                 pass
             case Resume():
                 assert all(size <= self.free(uuid) for uuid, size in program.checkpointed.items())
-                program.checkpointed, program.used = None, program.checkpointed
+                program.checkpointed, program.used = None, program.used + program.checkpointed
             case _:
                 self.end(program)
         return None
@@ -230,5 +240,7 @@ class World:
         whose = program.tenant.name, program.tenant.priority, program.pid
         is_running = sizes is None
         program.suspension = (
-            None if is_running else Suspension(*whose, +sizes, self.now, in_transit)
+            None
+            if is_running
+            else Suspension(*whose, +sizes, self.now, in_transit, keeps_context=bool(+program.used))
         )

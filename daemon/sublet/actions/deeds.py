@@ -4,12 +4,13 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from sublet.actions.orders import OrderError, Orders
-from sublet.actions.suspending import StrandedError, Suspending
+from sublet.actions.checkpointing import StrandedError
+from sublet.actions.orders import Order, OrderError, Orders
+from sublet.actions.suspending import Suspending
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
 from sublet.observe.sampler import GpuProcess
@@ -21,13 +22,14 @@ from sublet.system.subprocesses import HelperError
 from sublet_statemachine.actions import (
     Deed,
     OverLimit,
-    Prepare,
     Resume,
     Return,
     Settle,
     Spill,
     Suspend,
+    Swap,
     Terminate,
+    Trim,
 )
 from sublet_statemachine.agenda import Outcome
 
@@ -42,7 +44,7 @@ class Deeds:
         self._survey = survey
         self._orders = orders
         self._mps = mps
-        self._suspending = Suspending(node, survey)
+        self._suspending = Suspending(node, survey, orders)
         self._tellers = ThreadPoolExecutor(2, "stderr")  # a tenant's log may lie on a dead server
 
     def start(self, deed: Deed, tenant: Tenant, why: str) -> Coroutine[Any, Any, Outcome]:
@@ -79,20 +81,20 @@ class Deeds:
         return Outcome(time.monotonic())
 
     async def _do(self, deed: Deed, tenant: Tenant, processes: list[GpuProcess], why: str) -> None:
-        give = self._orders.give
         match deed:
-            case Spill(sizes=sizes, deadline=deadline):
-                orders = (give(tenant, pid, "spill", size, deadline) for pid, size in sizes.items())
-                for error in filter(None, await asyncio.gather(*orders, return_exceptions=True)):
-                    raise error
-            case Return(pids=[pid]):
-                await give(tenant, pid, "return", deed.size, deed.deadline)
-            case Prepare(pids=[pid]):
-                await give(tenant, pid, "prepare", deed.size, deed.deadline)
-            case Suspend(host_room=room):
-                # One after the other: a call can hang while a peer of its process is locked.
-                for process in processes:
-                    room -= await self._suspending.suspend(tenant, process, room, deed.deadline)
+            case Trim():
+                order = Order("trim", deed.deadline, gpu=deed.gpu)
+                await self._give(tenant, dict.fromkeys(deed.pids, order))
+            case Spill(sizes=sizes):
+                spills = {
+                    p: Order("spill", deed.deadline, n, deed.gpu, n) for p, n in sizes.items()
+                }
+                await self._give(tenant, spills)
+            case Return(pids=[pid]) | Swap(pids=[pid]):
+                verb = "return" if isinstance(deed, Return) else "swap"
+                await self._give(tenant, {pid: Order(verb, deed.deadline, deed.size, deed.gpu)})
+            case Suspend():
+                await self._suspending.suspend(tenant, processes, deed)
             case Resume(pids=[pid]):
                 resume = not isinstance(deed, Settle)
                 await self._suspending.finish(tenant, pid, resume, deed.deadline)
@@ -101,6 +103,11 @@ class Deeds:
                 is_own_doing = isinstance(cause, OverLimit) or tenant.binding.is_deleted
                 if tenant.container and not is_own_doing:
                     self._node.reporter.disruption(tenant.container, why)
+
+    async def _give(self, tenant: Tenant, orders: Mapping[int, Order]) -> None:
+        giving = (self._orders.give(tenant, pid, order) for pid, order in orders.items())
+        for error in filter(None, await asyncio.gather(*giving, return_exceptions=True)):
+            raise error
 
     async def _terminate(self, tenant: Tenant, processes: list[GpuProcess], why: str) -> None:
         await self.tell(tenant, [process.handle.pid for process in processes], why, is_last=True)

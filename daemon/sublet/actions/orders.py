@@ -5,19 +5,29 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
+from sublet.actions.staging import Staging
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
 
-MOST_PROCESSES = 32  # of one tenant
+MOST_PROCESSES = 64  # of one tenant
 LONGEST_ANSWER = 128
 CALL_SECONDS = 1  # a guard takes a moment to call, when it is new or when the daemon is
 
 
 class OrderError(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Order:
+    verb: str
+    deadline: float
+    size: int = 0
+    gpu: str | None = None
+    staged: int = 0  # how much it will move out
 
 
 @dataclass
@@ -35,6 +45,7 @@ class _Line:
 class Orders:
     def __init__(self, node: Node) -> None:
         self._lines: defaultdict[str, dict[int, _Line]] = defaultdict(dict)
+        self._staging = Staging(is_simulated=bool(node.settings.simulate))
         node.tenants.on_departure.append(self._forget)
 
     def _forget(self, tenant: Tenant) -> None:
@@ -58,26 +69,34 @@ class Orders:
             del lines[pid]
             line.hear("the process has ended")
 
-    async def give(self, tenant: Tenant, pid: int, verb: str, size: int, deadline: float) -> None:
-        """`spill`, `return` or `prepare`. Raises OrderError."""
-        line = await self._line_to(tenant, pid, min(deadline, time.monotonic() + CALL_SECONDS))
-        seconds = max(0, deadline - time.monotonic())
-        line.answer = asyncio.get_running_loop().create_future()
-        try:
+    async def give(self, tenant: Tenant, pid: int, order: Order) -> None:
+        """Raises OrderError."""
+        await self.until_listening(
+            tenant, pid, min(order.deadline, time.monotonic() + CALL_SECONDS)
+        )
+        async with self._staging.file_for(order.staged) if order.staged else nullcontext() as file:
+            if not (line := self._lines.get(tenant.id, {}).get(pid)):
+                raise OrderError("the process has ended")
+            seconds = max(0, order.deadline - time.monotonic())
+            gpu = list(tenant.shares).index(order.gpu) if order.gpu else 0
             # The guard gives up a little sooner, so that it can tell us why.
-            line.connection.send(f"{verb} {size} {round(seconds * 800)}\n".encode())
-            answer = await asyncio.wait_for(line.answer, seconds)
-        except OSError:
+            text = f"{order.verb} {order.size} {round(seconds * 800)} {gpu}\n"
+            answer = line.answer = asyncio.get_running_loop().create_future()
+            with suppress(OSError):  # `serve` is about to find that out
+                socket.send_fds(line.connection, [text.encode()], [] if file is None else [file])
+        try:
+            await asyncio.wait_for(answer, seconds)
+        except TimeoutError:
             # A late answer must not be taken for that of the next order. It will call again.
             with suppress(OSError):
                 line.connection.shutdown(socket.SHUT_RDWR)
             raise OrderError(f"the process did not answer within {seconds:.1f} s") from None
-        if answer != "done":
-            raise OrderError(answer)
+        if answer.result() != "done":
+            raise OrderError(answer.result())
 
-    async def _line_to(self, tenant: Tenant, pid: int, deadline: float) -> _Line:
+    async def until_listening(self, tenant: Tenant, pid: int, deadline: float) -> None:
+        """A guard calls only between orders."""
         while pid not in self.taken_by(tenant.id):
             if time.monotonic() > deadline:
                 raise OrderError("the process did not answer in time")
             await asyncio.sleep(0.01)
-        return self._lines[tenant.id][pid]

@@ -1,118 +1,107 @@
-"""Suspends and resumes processes. Each step is on record before it is taken."""
+"""Suspends and resumes processes. Each step is on record before it is taken.
 
-import math
-import os
-import sys
+A guard moves the data and holds its process's calls. The checkpoint takes only what is left.
+"""
+
 import time
-from asyncio.subprocess import Process
-from contextlib import AbstractAsyncContextManager
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
+from sublet.actions.checkpointing import Checkpointing
+from sublet.actions.orders import Order, OrderError, Orders
 from sublet.node.node import Node
 from sublet.node.tenant import Suspended, Tenant
-from sublet.nvidia import checkpoint
 from sublet.observe.sampler import GpuProcess
 from sublet.observe.survey import Survey
-from sublet.system.procfs import Handle, Identity
-from sublet.system.subprocesses import HelperError, output_of, running
-from sublet_statemachine.sizes import format_size
-from sublet_statemachine.usage import FRESH_SECONDS
-
-
-class StrandedError(Exception):
-    """The driver has left the process unable to run."""
-
-    def __init__(self, pid: int, why: object) -> None:
-        super().__init__(str(why))
-        self.pid = pid
+from sublet.system.subprocesses import HelperError
+from sublet_statemachine.actions import Suspend
+from sublet_statemachine.usage import Account
 
 
 class Suspending:
-    def __init__(self, node: Node, survey: Survey) -> None:
-        self._node = node
-        self._survey = survey
+    def __init__(self, node: Node, survey: Survey, orders: Orders) -> None:
+        self._tenants = node.tenants
+        self._orders = orders
+        self._checkpointing = Checkpointing(node, survey)
 
-    async def suspend(
-        self, tenant: Tenant, process: GpuProcess, host_room: int, deadline: float
-    ) -> int:
-        """Returns its size. Raises StrandedError, or HelperError if the process runs on."""
-        identity, is_started = process.handle.identity, False
-        entry = Suspended(identity, self._sizes(tenant, process), time.monotonic(), in_transit=True)
-        self._node.tenants.note_suspension(tenant, entry)
+    async def suspend(self, tenant: Tenant, processes: list[GpuProcess], deed: Suspend) -> None:
+        """Raises StrandedError, or another error if a process still has its context."""
+        host_room, checkpoint_room = deed.host_room, deed.checkpoint_room
+        # One after the other: a call can hang while a peer of its process stands still.
+        for process in processes:
+            identity, is_enough = process.handle.identity, False
+            entry = tenant.binding.suspended.get(identity.pid)
+            entry = entry or Suspended(identity, {}, time.monotonic(), True, is_checkpointed=False)
+            self._tenants.note_suspension(tenant, entry := replace(entry, in_transit=True))
+            try:
+                if identity.pid in deed.held:
+                    is_enough = await self._hold(tenant, entry, host_room, deed)
+                    host_room -= sum(self._held(tenant, identity.pid).values())
+                if not is_enough:
+                    room = min(host_room, checkpoint_room)
+                    size = await self._checkpointing.take(tenant, process, room, deed.deadline)
+                    host_room, checkpoint_room = host_room - size, checkpoint_room - size
+            except (HelperError, OrderError):
+                await self._leave_held_or_wake(tenant, identity.pid, deed.deadline)
+                raise
+            self._note(tenant, identity.pid, since=time.monotonic(), in_transit=False)
+
+    async def _hold(self, tenant: Tenant, entry: Suspended, room: int, deed: Suspend) -> bool:
+        """Returns whether that is all that it takes."""
+        pid = entry.process.pid
+        self._note(tenant, pid, is_held=True)
+        movable = sum(each.spillable for each in self._accounts(tenant, pid).values())
+        order = Order("hold", deed.hold_deadline, room, staged=min(movable, room))
         try:
-            async with self._helper("suspend", tenant, identity, deadline) as helper:
-                is_started = True
-                state, why = await self._lock_and_move(helper, tenant, process, host_room)
-        except HelperError as error:
-            state, why = "in an unknown state" if is_started else "running", str(error)
-        if state == "running" or process.handle.has_exited():
-            self._node.tenants.forget_suspension(tenant, identity.pid)
-            raise HelperError(why or "the process has ended")
-        if state != "checkpointed":
-            raise StrandedError(identity.pid, why or f"the driver left the process {state}")
-        entry = tenant.binding.suspended[identity.pid]
-        self._node.tenants.note_suspension(
-            tenant, replace(entry, since=time.monotonic(), in_transit=False)
-        )
-        return sum(entry.sizes.values())
-
-    async def _lock_and_move(
-        self, helper: Process, tenant: Tenant, process: GpuProcess, host_room: int
-    ) -> tuple[str, str]:
-        """The state that the process ends up in, and why if that is not the one wanted."""
-        assert helper.stdout
-        state, _, why = (await helper.stdout.readline()).decode().strip().partition(" ")
-        if state != "locked":
-            await output_of(helper)
-            return state, why
-        # Only now can it no longer grow. A resume by too small a size would cost it its life.
-        is_measured = await self._survey.fresh_look(self._node.gpus.of(tenant), FRESH_SECONDS)
-        sizes = self._sizes(tenant, process)
-        if not is_measured:
-            why = "the driver does not say how much it holds"
-        elif (size := sum(sizes.values())) > host_room:
-            why = f"it has grown to {format_size(size)}, which does not fit in host memory"
-        else:
-            self._node.tenants.note_suspension(
-                tenant, Suspended(process.handle.identity, sizes, time.monotonic(), True)
-            )
-        return await output_of(helper, "" if why else "go\n"), why
+            await self._orders.give(tenant, pid, order)
+        except OrderError:
+            if tenant.grant.is_mps_client:
+                raise
+            return False
+        finally:
+            self._note(tenant, pid, sizes=self._held(tenant, pid))
+        return deed.keeps_contexts
 
     async def finish(self, tenant: Tenant, pid: int, resume: bool, deadline: float) -> None:
         """Resumes it, in room that is secured, or else settles it. Raises StrandedError."""
-        entry, action = tenant.binding.suspended[pid], "restore" if resume else "settle"
-        self._node.tenants.note_suspension(tenant, replace(entry, in_transit=True))
-        helper = None
+        entry = tenant.binding.suspended[pid]
+        self._note(tenant, pid, in_transit=True)
         try:
-            async with self._helper(action, tenant, entry.process, deadline) as helper:
-                state = await output_of(helper)
-        except HelperError as error:
-            if helper:
-                raise StrandedError(pid, error) from error
-            self._node.tenants.note_suspension(tenant, entry)  # nothing has touched it
+            if entry.is_checkpointed:
+                if not await self._checkpointing.finish(tenant, entry, resume, deadline):
+                    return self._note(tenant, pid, in_transit=False)
+                self._note(tenant, pid, is_checkpointed=False, sizes=self._held(tenant, pid))
+            if not resume:
+                return await self._leave_held_or_wake(tenant, pid, deadline)
+            if entry.is_held:
+                await self._orders.give(tenant, pid, Order("wake", deadline))
+        except (HelperError, OrderError):
+            self._note(tenant, pid, in_transit=entry.in_transit)
             raise
-        if state == "running":
-            self._node.tenants.forget_suspension(tenant, pid)
-        elif state == "checkpointed" and not resume:
-            self._node.tenants.note_suspension(tenant, replace(entry, in_transit=False))
-        else:
-            raise StrandedError(pid, f"the driver left the process {state}")
+        return self._tenants.forget_suspension(tenant, pid)
 
-    def _sizes(self, tenant: Tenant, process: GpuProcess) -> dict[str, int]:
-        listings = {gpu.uuid: self._survey.processes_on(gpu) for gpu in self._node.gpus.of(tenant)}
-        return {uuid: used[process] for uuid, used in listings.items() if process in used}
+    async def _leave_held_or_wake(self, tenant: Tenant, pid: int, deadline: float) -> None:
+        """After a suspension that was cut short. What has left the GPU waits for room as usual."""
+        entry = tenant.binding.suspended.get(pid)
+        if entry and entry.is_held:
+            with suppress(OrderError):
+                await self._orders.until_listening(tenant, pid, min(deadline, time.monotonic() + 1))
+                if not self._held(tenant, pid):
+                    await self._orders.give(tenant, pid, Order("wake", deadline))
+                    return self._tenants.forget_suspension(tenant, pid)
+            return self._note(tenant, pid, sizes=self._held(tenant, pid), in_transit=False)
+        return self._tenants.forget_suspension(tenant, pid)
 
-    def _helper(
-        self, action: str, tenant: Tenant, process: Identity, deadline: float
-    ) -> AbstractAsyncContextManager[Process]:
-        if not Handle.reopen(process):  # the driver knows it only by its PID
-            raise HelperError("the process has ended")
-        seconds, binding = max(0, deadline - time.monotonic()), tenant.binding
-        program = [sys.executable, "-IS", Path(checkpoint.__file__), action, process.pid]
-        arguments = [*program, binding.checkpoint_lock(process.pid), math.ceil(seconds) + 1]
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_")} | {
-            "LD_PRELOAD": " ".join(self._node.files.preloads()),
-            "CUDA_MPS_PIPE_DIRECTORY": str(binding.folder),  # where there is no MPS
-        }
-        return running(list(map(str, arguments)), environment, seconds)
+    def _accounts(self, tenant: Tenant, pid: int) -> dict[str, Account]:
+        found = {uuid: tenant.binding.pages.accounts(uuid, [pid]) for uuid in tenant.shares}
+        return {uuid: each[pid] for uuid, each in found.items() if pid in each}
+
+    def _held(self, tenant: Tenant, pid: int) -> dict[str, int]:
+        """The tenant wrote these figures, so its limit bounds them."""
+        accounts = self._accounts(tenant, pid).items() if tenant.id in self._tenants else ()
+        return {uuid: min(a.held, tenant.shares[uuid].limit) for uuid, a in accounts if a.held}
+
+    def _note(self, tenant: Tenant, pid: int, **changes: Any) -> None:
+        if entry := tenant.binding.suspended.get(pid):  # or it has ended
+            self._tenants.note_suspension(tenant, replace(entry, **changes))

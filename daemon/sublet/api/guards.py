@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from sublet.actions.orders import Orders
-from sublet.enforce.claims import GuardClaims
+from sublet.enforce.enforcer import Enforcer
 from sublet.guard.messages import MAX_LINE, RETRY, parse
 from sublet.node.membership import TenantIndex
 from sublet.node.node import Node
@@ -29,12 +29,13 @@ MEASURE_SECONDS = 0.5
 
 class GuardSockets:
     def __init__(
-        self, node: Node, survey: Survey, claims: GuardClaims, mps: Mps, orders: Orders
+        self, node: Node, survey: Survey, enforcer: Enforcer, mps: Mps, orders: Orders
     ) -> None:
         self.node = node
         self.survey = survey
         self.orders = orders
-        self.claims = claims
+        self.enforcer = enforcer
+        self.claims = enforcer.claims
         self.mps = mps
         self._serving: dict[str, asyncio.Task[None]] = {}
         node.tenants.on_arrival.append(self._open)
@@ -96,6 +97,10 @@ class _TenantSocket:
             self._node.reporter.refused_allocation(self._tenant.id, uuid)
         elif verb == "orders" and await self._is_member(connection):
             await self._sockets.orders.serve(self._tenant, peer_of(connection).pid, connection)
+        elif verb == "overflow":
+            await self._sockets.survey.fresh_look(self._node.gpus.of(self._tenant), MEASURE_SECONDS)
+            why = self._sockets.enforcer.why_no_overflow(self._tenant, size)
+            connection.send(f"{f'the GPU is full, and {why}' if why else RETRY}\n".encode())
         elif verb == "claim" and await self._is_member(connection) and uuid in self._node.gpus:
             claim = self._sockets.claims.open(self._tenant, uuid, size)
             allocated = False

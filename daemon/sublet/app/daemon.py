@@ -60,7 +60,7 @@ class Daemon:
         self.mps = Mps(node)
         self.limits = DriverLimits(node, nvml)
         self.enforcer = Enforcer(node, self.survey, Deeds(node, self.survey, orders, self.mps))
-        GuardSockets(node, self.survey, self.enforcer.claims, self.mps, orders)
+        GuardSockets(node, self.survey, self.enforcer, self.mps, orders)
         containers = Containers(node, self.admission, self.lifetimes, self.limits, self.mps)
         socket = settings.nri_socket
         self.plugin = Plugin(socket, containers, settings.required_plugin) if socket else None

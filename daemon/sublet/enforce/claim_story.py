@@ -21,7 +21,7 @@ _DEEDS = {
 _FATES = {
     OnReclaim.TERMINATE: "ended to give back borrowed memory",
     OnReclaim.SUSPEND: "suspended until the GPU has room again",
-    OnReclaim.SPILL: "slowed down, with {size} in host memory until the GPU has room again",
+    OnReclaim.SPILL: "left running, with its coldest {size} in host memory until there is room",
 }
 _REASONS = {
     OnReclaim.TERMINATE: "Reclaimed",
@@ -58,6 +58,18 @@ class ClaimStory:
         step.attributes["candidates"] = len(choice.victims) + len(choice.passed_over)
         step.notes += [f"chose {_describe(victim.holding)}" for victim in choice.victims]
         step.notes += [f"spared {_describe(each)}: {why}" for each, why in choice.passed_over]
+
+    def trim(self, subject: Subject) -> Callable[[str | None], None]:
+        """Returns what to call with the deed's error at its end."""
+        step = self.story.step("trim", f"had the pools of {subject.name} give back what was idle")
+
+        def ending(error: str | None) -> None:
+            step.end = time.time()
+            step.text = (
+                f"could not trim the pools of {subject.name}: {error}" if error else step.text
+            )
+
+        return ending
 
     def _why(self, action: OnReclaim, victim: Victim) -> str:
         holding = victim.holding

@@ -51,6 +51,9 @@ class Enforcer:
     def snapshot(self) -> Snapshot:
         return self._snapshots.take(self._agenda)
 
+    def why_no_overflow(self, tenant: Tenant, size: int) -> str | None:
+        return self._snapshots.why_no_overflow(self._agenda, tenant, size)
+
     async def run(self) -> None:
         self._survey.start_glancing()
         looks: Mapping[str, float] = {}

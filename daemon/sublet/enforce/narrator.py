@@ -1,7 +1,9 @@
 """Puts the core's actions into words, for the log, Events, traces and `sublet explain`."""
 
+import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 from sublet.enforce.claim_story import ClaimStory
 from sublet.node.gpus import attributes_of
@@ -26,13 +28,17 @@ from sublet_statemachine.actions import (
     Skip,
     Spill,
     Suspend,
+    Swap,
     Terminate,
+    Trim,
     Wait,
     Withhold,
 )
 from sublet_statemachine.agenda import Agenda
 from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.sizes import format_size
+
+log = logging.getLogger(__name__)
 
 type Ending = Callable[[str | None], str | None]  # from a deed's error to words for its survivors
 
@@ -102,6 +108,10 @@ class Narrator:
                 why, ending = self._over_limit(subject, over, deed.pids)
             case Terminate(cause=NotResumed() as not_resumed):
                 why, ending = self._not_resumed(subject, not_resumed)
+            case Trim(claim=claim):
+                ending = self._stories[claim].trim(subject)
+            case Swap(size=size):
+                ending = partial(_log_swap, subject, size)
             case Return() | Resume() if not isinstance(deed, Settle):
                 ending = self._returning(subject, deed)
             case _:
@@ -167,6 +177,14 @@ class Narrator:
     def _finish(self, story: Story, outcome: str, summary: str, reason: str, text: str) -> None:
         self._reporter.finish(story, outcome, summary)
         self._reporter.notice(Notice(reason, text, story.subject, story.id))
+
+
+def _log_swap(subject: Subject, size: int, error: str | None) -> None:
+    """No Event, since a program may bring one about every few seconds."""
+    text = (
+        f"could not swap hot memory for cold: {error}" if error else "swapped hot memory for cold"
+    )
+    log.info(text, extra={"fields": {"tenant": subject.name, "bytes": size}})
 
 
 def _watchdog_story(subject: Subject, cause: OverLimit, pids: tuple[int, ...]) -> tuple[Story, str]:

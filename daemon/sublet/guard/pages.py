@@ -25,6 +25,7 @@ _ACCOUNT = struct.Struct("7q")
 _ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
 _FIRST_SLOTS_END = _LEDGER_HEADER.size + 7 * _SLOT.size  # one cache line
 _LEDGER_END = struct.Struct(f"{MAX_GPUS}q")  # only guards use it
+_NOTES = struct.Struct("3q")
 
 
 class Flags(IntFlag):
@@ -123,7 +124,8 @@ class TenantPages:
         self._parked: Counter[str] = Counter()
         # Read and never mapped: the tenant could shrink the file under us.
         ledger = followed(folder / "ledger")
-        ledger_size = _ACCOUNTS_OFFSET + gpu_count * MAX_SLOTS * _ACCOUNT.size + _LEDGER_END.size
+        self._notes_at = _ACCOUNTS_OFFSET + gpu_count * MAX_SLOTS * _ACCOUNT.size + _LEDGER_END.size
+        ledger_size = self._notes_at + gpu_count * MAX_SLOTS * _NOTES.size
         self._ledger = os.fdopen(_open(ledger, ledger_size, 0o666), "rb", buffering=0)
         self._slot_owners = SlotOwners(self._ledger)
 
@@ -138,6 +140,9 @@ class TenantPages:
 
     def set_flag(self, flag: Flags) -> None:
         self._terms.flags |= flag
+
+    def has_flag(self, flag: Flags) -> bool:
+        return bool(self._terms.flags & flag)
 
     def set_share(self, uuid: str, request: int, limit: int) -> None:
         share = self._shares[self._gpus.index(uuid)]
@@ -167,13 +172,25 @@ class TenantPages:
         """By PID. `pids` are the tenant's processes on that GPU, by NVML."""
         slots, accounts = _read_slots(self.activity()), {}
         for pid, slot in self._owners(pids).items():
-            offset = _ACCOUNTS_OFFSET + (self._gpus.index(uuid) * MAX_SLOTS + slot) * _ACCOUNT.size
-            raw = os.pread(self._ledger.fileno(), _ACCOUNT.size, offset)
-            figures = (max(0, each) for each in _ACCOUNT.unpack(raw.ljust(_ACCOUNT.size, b"\0")))
+            place = self._gpus.index(uuid) * MAX_SLOTS + slot
+            figures = self._read(_ACCOUNT, _ACCOUNTS_OFFSET, place)
             allocated, _, pooled, _, spilled, spillable, spare = figures
-            in_call = slot < len(slots) and slots[slot][0] % 2 == 1
-            accounts[pid] = Account(allocated + pooled, in_call, spilled, spillable, spare)
+            held, misplaced, in_arenas = self._read(_NOTES, self._notes_at, place)
+            accounts[pid] = Account(
+                allocated=allocated + pooled,
+                in_call=slot < len(slots) and slots[slot][0] % 2 == 1,
+                spilled=max(0, spilled - held),
+                spillable=spillable,
+                spare=spare,
+                pooled=pooled + in_arenas,
+                misplaced=misplaced,
+                held=held,
+            )
         return accounts
+
+    def _read(self, row: struct.Struct, table: int, place: int) -> list[int]:
+        raw = os.pread(self._ledger.fileno(), row.size, table + place * row.size)
+        return [max(0, each) for each in row.unpack(raw.ljust(row.size, b"\0"))]
 
     def _owners(self, pids: Iterable[int]) -> dict[int, int]:
         slots = enumerate(_read_slots(self.activity()))

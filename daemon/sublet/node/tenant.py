@@ -16,9 +16,11 @@ from sublet_statemachine.fraction import Fraction
 @dataclass(frozen=True)
 class Suspended:
     process: Identity
-    sizes: dict[str, int]  # by UUID
+    sizes: dict[str, int]  # that must go back, by UUID
     since: float  # by the monotonic clock, which a restart of the daemon leaves alone
-    in_transit: bool  # only the driver knows how far it has got
+    in_transit: bool  # only the driver and its guard know how far it has got
+    is_held: bool = False  # by its guard
+    is_checkpointed: bool = True
 
 
 @dataclass

@@ -75,8 +75,7 @@ class Tenants(dict[str, Tenant]):
         pages.assign(list(tenant.shares), self._settings.claim_timeout)
         if tenant.fraction.mode is Mode.SM_SHARING:
             pages.set_flag(Flags.NEEDS_MPS)
-        if tenant.fraction.on_reclaim is OnReclaim.SPILL:
-            pages.set_flag(Flags.MAY_SPILL)
+        _let_move(tenant)
         self[tenant.id] = tenant
         if tenant.binding.suspended:
             self.with_suspensions.add(tenant)
@@ -90,6 +89,7 @@ class Tenants(dict[str, Tenant]):
     def regrant(self, tenant: Tenant, grant: Grant) -> None:
         before, tenant.grant = tenant.grant, grant
         self.save(tenant)
+        _let_move(tenant)
         for gpu in self._gpus.of(tenant):
             gpu.publish_share(tenant)
         if grant.shares != before.shares:
@@ -162,6 +162,13 @@ class Tenants(dict[str, Tenant]):
             gpu.remove(tenant)
         log.info("left", extra={"fields": {"tenant": tenant.name}})
         erase(binding.folder)
+
+
+def _let_move(tenant: Tenant) -> None:
+    """A process reads the flag once, when it loads the driver."""
+    can_borrow = any(share.limit > share.request for share in tenant.shares.values())
+    if can_borrow and tenant.fraction.on_reclaim is not OnReclaim.TERMINATE:
+        tenant.binding.pages.set_flag(Flags.MAY_SPILL)
 
 
 def erase(folder: Path) -> None:

@@ -3,13 +3,17 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 
 from sublet.node.node import Node
+from sublet.node.tenant import Tenant
 from sublet.system import host_memory
 from sublet.system.procfs import Handle
 from sublet_statemachine.agenda import Agenda
 from sublet_statemachine.fraction import OnReclaim
+from sublet_statemachine.host_budget import HostBudget
+from sublet_statemachine.plan import Plan
 from sublet_statemachine.snapshot import HostMemory, Policy, Snapshot, Suspension
 from sublet_statemachine.usage import Usage
 
@@ -41,6 +45,14 @@ class Snapshots:
         suspensions = list(self._suspensions()) if self._node.gpus.driver else []
         return Snapshot(usages, suspensions, self._read_host(usages, agenda), agenda, self.policy)
 
+    def why_no_overflow(self, agenda: Agenda, tenant: Tenant, size: int) -> str | None:
+        """Why a tenant that has given way cannot have that much of the host in place of its GPU."""
+        if tenant.fraction.on_reclaim is OnReclaim.TERMINATE:
+            return "this tenant has no use of host memory"
+        snapshot = self.take(agenda)
+        host = replace(snapshot.host, available=host_memory.node_memory("MemAvailable"))
+        return HostBudget(Plan(replace(snapshot, host=host), time.monotonic())).lack(size, {})
+
     def _suspensions(self) -> Iterator[Suspension]:
         for tenant in list(self._node.tenants.with_suspensions):
             binding, priority = tenant.binding, tenant.grant.priority
@@ -54,6 +66,7 @@ class Snapshots:
                         entry.since,
                         entry.in_transit,
                         binding.is_deleted,
+                        keeps_context=not entry.is_checkpointed,
                     )
                 else:
                     self._node.tenants.forget_suspension(tenant, pid)

@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Container
 from dataclasses import replace
 
-from sublet.guard.pages import has_call_under_way
+from sublet.guard.pages import Flags, has_call_under_way
 from sublet.node.gpus import ManagedGpu
 from sublet.node.tenant import Tenant
 from sublet.observe.sampler import Reading
 from sublet.settings import Engine
-from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.lives import Life
 from sublet_statemachine.usage import Account, Holding, Process, Unlisted, Usage
 
@@ -77,7 +76,7 @@ class Tally:
         unlisted = gpu.spec.capacity - reading.free - sum(reading.used.values())
         self._unlisted = self._unlisted.after(unlisted, reading.at)
         releasing = self._unlisted.releasing(unlisted)
-        releasing += sum(_process(*row, spilled=0).coming for row in rows[None])
+        releasing += sum(_process(*row, is_parked=False).coming for row in rows[None])
         gpu.usage = Usage(
             gpu.spec, reading.at, reading.free, dict(self._holdings), releasing, reading.shows_exits
         )
@@ -98,12 +97,19 @@ class Tally:
         grant, uuid = tenant.grant, self._gpu.uuid
         share, ceiling = grant.shares[uuid], grant.ceiling(uuid)
         used = sum(size for _, size, _ in rows)
-        may_spill = grant.fraction.on_reclaim is OnReclaim.SPILL
+        may_spill = tenant.binding.pages.has_flag(Flags.MAY_SPILL)
+        may_trim = used > share.request and self._taking_orders(tenant.id)
         accounts = {}
-        if may_spill or max(used, ceiling) > share.limit or has_call_under_way(activity):
+        if (
+            may_spill
+            or may_trim
+            or max(used, ceiling) > share.limit
+            or has_call_under_way(activity)
+        ):
             accounts = self._accounts(tenant, rows)
         spilled = {pid: each.spilled for pid, each in accounts.items()} if may_spill else {}
-        processes = tuple(_process(*row, spilled=spilled.get(row[0], 0)) for row in rows)
+        parked_pids = {pid for pid, size in spilled.items() if size or accounts[pid].held}
+        processes = tuple(_process(*row, is_parked=row[0] in parked_pids) for row in rows)
         suspended = (each for each in tenant.binding.suspended.values() if not each.in_transit)
         parked = sum(each.sizes.get(uuid, 0) for each in suspended)
         over_since = None
@@ -128,16 +134,19 @@ class Tally:
         )
 
     def _accounts(self, tenant: Tenant, rows: _Rows) -> dict[int, Account]:
-        accounts = tenant.binding.pages.accounts(self._gpu.uuid, [pid for pid, *_ in rows])
+        pids = {pid for pid, *_ in rows} | tenant.binding.suspended.keys()
+        accounts = tenant.binding.pages.accounts(self._gpu.uuid, pids)
         for pid in accounts:
-            if pid in tenant.binding.suspended:
+            if (entry := tenant.binding.suspended.get(pid)) and not entry.in_transit:
                 accounts[pid] = replace(accounts[pid], in_call=False, spillable=0)
+            elif entry:
+                accounts[pid] = replace(accounts[pid], in_call=False)
             elif pid in self._taking_orders(tenant.id):
                 accounts[pid] = replace(accounts[pid], takes_orders=True)
         return accounts
 
 
-def _process(pid: int, used: int, ending_for: float | None, spilled: int) -> Process:
+def _process(pid: int, used: int, ending_for: float | None, is_parked: bool) -> Process:
     if ending_for is not None:
         return Process.ending(pid, used, ending_for)
-    return Process(pid, used, Life.PARKED if spilled else Life.RUNNING)
+    return Process(pid, used, Life.PARKED if is_parked else Life.RUNNING)
