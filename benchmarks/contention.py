@@ -58,7 +58,7 @@ def wrong_victims(gpu: Any, victims: list[Borrower], asked: int, alone: bool) ->
 @click.option("--simulate", metavar="1x80Gi")
 def main(rounds: int, seed: int, simulate: str | None) -> None:
     rng, counts, borrowers = random.Random(seed), Counter[str](), list[Borrower]()
-    with running_daemon(simulate) as node:
+    with running_daemon(simulate, on_reclaim="terminate") as node:
         owners = [node.tenant(f"owner-{i}", node.part(0.38)).holding(0) for i in range(2)]
         for round in range(rounds):
             refill(node, borrowers, rng, round)

@@ -47,7 +47,7 @@ def claim(owner: Any) -> None:
 
 
 def run(count: int) -> tuple[float, float]:
-    with running_daemon(f"{GPUS}x80Gi") as node:
+    with running_daemon(f"{GPUS}x80Gi", on_reclaim="terminate") as node:
         began = cpu_seconds(node)
         crowd = [
             node.tenant(f"t{n}", 16 * MIB, GIB, "--priority=1", gpu=n % GPUS).holding(2 * MIB)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -45,13 +46,22 @@ def compile_calls(folder: Path) -> str:
 
 
 @contextmanager
-def running_daemon(simulate: str | None = None) -> Iterator[Daemon]:
-    daemon = Daemon("--standalone", *([f"--simulate={simulate}"] if simulate else []))
+def running_daemon(
+    simulate: str | None = None, *options: str, on_reclaim: str | None = None
+) -> Iterator[Daemon]:
+    daemon = Daemon(
+        "--standalone",
+        *options,
+        *([f"--simulate={simulate}"] if simulate else []),
+        on_reclaim=on_reclaim,
+    )
     try:
         status = daemon.start().status()
         print(f"{status['gpus'][0]['model']}, driver {status['driver']}", flush=True)
         yield daemon
     finally:
+        if log := os.environ.get("BENCHMARK_LOG"):
+            Path(log).write_text(daemon.log_text())
         with redirect_stdout(io.StringIO()):  # its log
             daemon.close()
 

@@ -1,4 +1,4 @@
-"""PyTorch's speed on a real GPU: bare, under sublet, as a spill tenant, and under the peer."""
+"""PyTorch's speed on a real GPU: bare, as two kinds of tenant, and under the peer."""
 
 import statistics
 import sys
@@ -8,10 +8,9 @@ from typing import Any
 
 import click
 from harness import median_within, peer_option, running_daemon, spread
-from turns import Group
+from turns import TENANTS, Group
 
 PROGRAM = [sys.executable, str(Path(__file__).with_name("pytorch_workloads.py"))]
-TENANTS = {"sublet": [], "spill": ["--on-reclaim=spill"]}
 GROUPS_AT_ONCE = {"training": 1, "inference": 6}  # as many as fit
 ROUNDS = {"training": 4, "inference": 20}
 
@@ -32,7 +31,7 @@ def measure(node: Any, kind: str, peer: Path | None, batches: int) -> None:
     for workload, rates in bare.items():
         print(f"{kind}, {workload}: bare {spread(rates, 1)} steps a second, {len(rates)} groups")
         for name, values in sorted(ratios[workload].items()):
-            print(f"  {name:8}{median_within(values, '.3f')} of bare", flush=True)
+            print(f"  {name:10}{median_within(values, '.3f')} of bare", flush=True)
 
 
 @click.command(help=__doc__)

@@ -75,7 +75,7 @@ def compare(node: Any, owners: dict[str, Any], count: int, rounds: int) -> None:
 @click.option("--victims", multiple=True, default=(1, 2, 8))
 @click.option("--simulate", metavar="1x80Gi")
 def main(rounds: int, victims: tuple[int, ...], simulate: str | None) -> None:
-    with running_daemon(simulate) as node:
+    with running_daemon(simulate, on_reclaim="terminate") as node:
         tenant = node.tenant("owner", node.part(1) - 2 * GIB)
         owners = {"through_sublet": tenant, "by_hand": node.outsider()}
         for owner in owners.values():

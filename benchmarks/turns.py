@@ -18,6 +18,8 @@ from typing import Any
 from harness import GIB, peer_variables
 
 LIMIT = 32 * GIB
+# Under `terminate` a guard only counts, as it does for a tenant that cannot borrow.
+TENANTS = {"capped": ["--on-reclaim=terminate"], "borrower": []}
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 
@@ -35,7 +37,6 @@ class Group:
             outside["peer"] = peer_variables(peer, LIMIT, node.folder)
         for name in random.sample([*outside, *tenants], len(outside) + len(tenants)):
             if name in tenants:
-                # With so small a request, nearly all of a spill tenant's memory is made to move.
                 node.execute(name, GIB, LIMIT, tenants[name], command, **PIPES)
             else:
                 environment = os.environ | outside[name]

@@ -70,6 +70,7 @@ enum note {
     HELD,      /* of SPILLED: what a suspension has moved, and its end brings back */
     MISPLACED, /* of SPILLED: hotter by far than as much that is on the GPU */
     IN_ARENAS, /* of ALLOCATED and SPILLED: what stands in for pools */
+    IN_POOLS,  /* of POOLED: what this guard would trim if it were asked */
     NOTE_COUNT
 };
 

@@ -55,9 +55,9 @@ def start_daemon():
     """Starts standalone daemons on the simulated driver, for tests that disturb one."""
     daemons = []
 
-    def start(*options, spec="2x16Gi", ready=True, environment=None):
+    def start(*options, spec="2x16Gi", ready=True, **settings):
         options = ("--standalone", f"--simulate={spec}", *options)
-        daemons.append(Daemon(*options, environment=environment))
+        daemons.append(Daemon(*options, **settings))
         return daemons[-1].start(ready)
 
     yield start

@@ -8,9 +8,11 @@ imagePullSecrets: []
 # Options of `sublet run`. A changed value replaces the daemons, and no tenant stops.
 options:
   engine: guard
-  onReclaim: terminate
+  onReclaim: spill
   claimTimeout: 60
-  hostBudget: "" # such as 64Gi; half of the node's memory if empty
+  # For what is spilled or suspended. It is added to the memory request and limit of `resources`.
+  # If empty it is half of the node's memory, of which Kubernetes then knows nothing.
+  hostBudget: 16Gi
   returnDelay: 5
   suspendTimeout: 0 # seconds; a suspended process waits for as long as it takes if 0
   mpsTimeout: 30

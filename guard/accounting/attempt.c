@@ -18,7 +18,10 @@ static _Atomic int64_t peaks[MAX_GPUS];
 static _Atomic bool has_given_way[MAX_GPUS];
 
 static void forget_peaks(void) {
-    for (int gpu = 0; gpu < MAX_GPUS; gpu++) peaks[gpu] = has_given_way[gpu] = 0;
+    for (int gpu = 0; gpu < MAX_GPUS; gpu++) {
+        peaks[gpu] = 0;
+        has_given_way[gpu] = false;
+    }
 }
 IN_FORKED_CHILD(forget_peaks)
 
@@ -174,12 +177,15 @@ static bool overflow(struct attempt *attempt) {
         own_size(gpu) + attempt->bytes > peaks[gpu] + PEAK_SLACK ||
         ledger_usage(gpu).total + attempt->bytes > share_of(gpu)->limit)
         return false;
-    return attempt->on_host = attempt_host_memory(gpu, attempt->bytes);
+    drop_claim(attempt);
+    int64_t room = max(0, gpu_free(gpu) - tenant.gpu_pages[gpu]->headroom);
+    return attempt->on_host = attempt_host_memory(gpu, attempt->bytes - min(room, attempt->bytes));
 }
 
 static bool wait_outside(struct attempt *attempt, enum verdict verdict) {
     if (verdict == CUTS_INTO_HEADROOM) return claim_headroom(attempt);
-    if (attempt->within_request && attempt->kind != MANAGED) return claim(attempt);
+    if (attempt->within_request && attempt->kind != MANAGED)
+        return claim(attempt) || overflow(attempt);
     if (verdict != FROZEN) return overflow(attempt);
     while (gpu_is_frozen(attempt->gpu) && !past_deadline(attempt)) sleep_us(2000);
     return !past_deadline(attempt);

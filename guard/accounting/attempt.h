@@ -15,7 +15,7 @@ struct attempt {
     enum kind kind;
     int64_t bytes;
     bool only_if_easy; /* give up rather than ask the driver or the daemon for room */
-    bool may_overflow; /* the caller makes it in host memory if `on_host` is set */
+    bool may_overflow; /* with `on_host`, the caller puts there what the GPU cannot take */
     bool on_host;
     CUresult result;
 

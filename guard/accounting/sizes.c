@@ -32,6 +32,10 @@ int64_t gpu_free(int gpu) {
     return whole_gpu_free(gpu, free, answered);
 }
 
+bool gpu_has_room(int gpu, int64_t bytes) {
+    return !gpu_is_frozen(gpu) && gpu_free(gpu) - bytes >= tenant.gpu_pages[gpu]->headroom;
+}
+
 /* A process that has looked keeps a slot, so a tenant with no other slot has nobody to mislead. */
 static void look_for_the_first_time(void) {
     if (!ledger_begin()) return;

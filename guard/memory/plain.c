@@ -24,7 +24,12 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
                             unsigned element) {
-    struct attempt attempt = attempt_here(ALLOCATED, product(round_up(width, PITCH), height));
+    uint64_t size = product(round_up(width, PITCH), height);
+    if (pitch && (element == 4 || element == 8 || element == 16) && regions_take(size)) {
+        *pitch = round_up(width, PITCH);
+        return cuMemAlloc_v2(address, size);
+    }
+    struct attempt attempt = attempt_here(ALLOCATED, size);
     while (attempt_next(&attempt))
         attempt.result = real()->cuMemAllocPitch_v2(address, pitch, width, height, element);
     return records_keep(&attempt, ADDRESSES, address, current_context());

@@ -149,6 +149,8 @@ static int64_t read_current_driver(int gpu, bool trim) {
     return held;
 }
 
+static bool can_borrow(int gpu) { return share_of(gpu)->limit > share_of(gpu)->request; }
+
 /* Threads read at the same time, so a figure gives way to one whose reading began later. */
 static void store(int gpu, uint64_t reading, int64_t held) {
     lock(&pools_lock);
@@ -156,6 +158,7 @@ static void store(int gpu, uint64_t reading, int64_t held) {
         newest_reading[gpu] = reading;
         if (held != ledger_own(gpu, POOLED) && ledger_begin()) {
             ledger_set(gpu, POOLED, held);
+            *ledger_note(gpu, IN_POOLS) = can_borrow(gpu) ? held : 0;
             ledger_end();
         }
     }
@@ -173,7 +176,7 @@ __attribute__((noinline)) static void update(int gpu, bool trim) {
     }
     current_driver = caller;
     store(gpu, reading, held);
-    if (held && share_of(gpu)->limit > share_of(gpu)->request) orders_listen();
+    if (held && can_borrow(gpu)) orders_listen();
 }
 
 void pools_measure(int gpu) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "accounting/ledger.h"
+#include "accounting/sizes.h"
 #include "heat/marks.h"
 #include "moving/atlas.h"
 #include "moving/orders.h"
@@ -89,20 +90,24 @@ static void list(struct block *block) {
 CUresult block_create(struct block **made, const struct attempt *attempt,
                       const struct allocation_properties *properties) {
     int64_t size = attempt->bytes, count = round_up(size, CHUNK_SIZE) / CHUNK_SIZE;
-    enum place place = attempt->on_host ? ON_HOST : ON_GPU;
+    int64_t on_gpu = 0; /* the chunks that come first */
     struct block *block = malloc(sizeof *block + count * sizeof *block->chunks);
     if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
     *block = (struct block){attempt->gpu, size, *properties, .made_at = heat_clock};
     for (int64_t at = 0; at < size; at += CHUNK_SIZE, block->count++) {
         struct chunk *chunk = &block->chunks[block->count];
         *chunk = (struct chunk){block, .offset = at, .size = min(CHUNK_SIZE, size - at)};
-        CUresult result = chunk_create_memory(chunk, place, &chunk->handle);
+        if (on_gpu == at && (!attempt->on_host || gpu_has_room(block->gpu, chunk->size)))
+            on_gpu += chunk->size;
+        CUresult result =
+            chunk_create_memory(chunk, at < on_gpu ? ON_GPU : ON_HOST, &chunk->handle);
         if (result == CUDA_SUCCESS) continue;
         block_destroy(block);
         return result;
     }
     ledger_add(block->gpu, SPILLABLE, size);
-    for (size_t i = 0; i < block->count; i++) chunk_set_place(&block->chunks[i], place);
+    for (size_t i = 0; i < block->count; i++)
+        if (block->chunks[i].offset >= on_gpu) chunk_set_place(&block->chunks[i], ON_HOST);
     list(block);
     orders_listen();
     *made = block;

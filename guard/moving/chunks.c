@@ -1,11 +1,6 @@
 #include "moving/chunks.h"
 
-#include "accounting/sizes.h"
 #include "memory/contexts.h"
-
-bool gpu_has_room(int gpu, int64_t bytes) {
-    return !gpu_is_frozen(gpu) && gpu_free(gpu) - bytes >= tenant.gpu_pages[gpu]->headroom;
-}
 
 bool gpu_enter(int gpu) {
     CUcontext context = context_on(gpu);

@@ -28,8 +28,5 @@ bool chunk_copy_to(const struct chunk *chunk, CUdeviceptr address);
 /* Between the GPU and the host. Returns NULL, or what went wrong. */
 const char *chunk_move(struct chunk *chunk, enum place place);
 
-/* Whether that much can go to the GPU without taking what a claim or the driver needs. */
-bool gpu_has_room(int gpu, int64_t bytes);
-
 /* Makes a context on that GPU the current one. */
 bool gpu_enter(int gpu);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "accounting/ledger.h"
+#include "accounting/sizes.h"
 #include "gate/gate.h"
 #include "heat/ranking.h"
 #include "moving/chunks.h"

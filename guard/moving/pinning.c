@@ -2,6 +2,7 @@
 
 #include "accounting/ledger.h"
 #include "accounting/records.h"
+#include "accounting/sizes.h"
 #include "gate/captures.h"
 #include "gate/gate.h"
 #include "moving/atlas.h"

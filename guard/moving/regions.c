@@ -91,15 +91,18 @@ static void add_waiting(struct region *region) {
  * has failed, and its work is over too. */
 void regions_free_waiting(void) {
     if (!waiting || !captures_forbid()) return;
-    ledger_begin();
-    for (struct region *region = atomic_exchange(&waiting, NULL), *next; region; region = next) {
-        next = region->next;
+    struct region *taken = atomic_exchange(&waiting, NULL);
+    for (struct region *region = taken; region; region = region->next) {
         if (region->context) context_finish_work(region->context);
         contexts_finish_work(peers[region->mapping.block->gpu]);
-        destroy(region);
+    }
+    captures_allow();
+    ledger_begin();
+    for (struct region *next; taken; taken = next) {
+        next = taken->next;
+        destroy(taken);
     }
     ledger_end();
-    captures_allow();
 }
 
 bool regions_free(CUdeviceptr address) {

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "accounting/sizes.h"
 #include "loading/loader.h"
 #include "moving/chunks.h"
 
@@ -85,14 +86,18 @@ struct work {
     struct piece *_Atomic next, *end;
 };
 
-static void *fill_pieces(void *shared) {
-    struct work *work = shared;
-    current_driver = work->driver;
+static void fill_pieces(struct work *work) {
     for (struct piece *piece = work->next; piece != work->end;)
         if (atomic_compare_exchange_strong(&work->next, &piece, piece->next)) {
             fill(piece);
             piece = work->next;
         }
+}
+
+static void *help(void *work) {
+    current_driver = ((struct work *)work)->driver;
+    fill_pieces(work);
+    real()->cuCtxSetCurrent(NULL);
     return NULL;
 }
 
@@ -103,7 +108,7 @@ static void fill_in_threads(struct piece *end) {
     size_t count = 0;
     for (struct piece *piece = pieces; piece != end && piece->next != end && count < THREADS - 1;
          piece = piece->next)
-        count += create(&helpers[count], NULL, fill_pieces, &work) == 0;
+        count += create(&helpers[count], NULL, help, &work) == 0;
     fill_pieces(&work);
     while (count--) FIRST(pthread_join)(helpers[count], NULL);
 }

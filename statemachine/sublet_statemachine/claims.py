@@ -7,6 +7,7 @@ from sublet_statemachine.actions import (
     Action,
     Claim,
     Close,
+    Conclude,
     Deed,
     Deny,
     Reclaim,
@@ -182,6 +183,9 @@ class _Room:
         )
         if unused <= 0 or shortfall <= 0:
             return Deny(claim, beyond_request, False)
+        failures = (each.deed for each in plan.actions if isinstance(each, Conclude) and each.error)
+        if any(deed.tenant == claim.tenant for deed in failures):
+            return None  # until the next turn its request looks freer than it is
         if not plan.policy.harmless and trim_for(plan, claim):
             return None
         choice, steps = Ladder(plan, claim, self._exempt).take(shortfall)

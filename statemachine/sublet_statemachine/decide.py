@@ -47,7 +47,8 @@ def decide(snapshot: Snapshot, now: float) -> Decision:
     swap(plan)
     claims = _claims_afterwards(plan)
     looks = _levels(plan, claims) | dict.fromkeys(unmeasured | suspect, 0.0)
-    return Decision(plan.actions, dict(_freezes(plan, claims)), plan.arriving(), looks)
+    freezes = dict(sorted(_freezes(plan, claims)))  # the latest of each GPU's counts
+    return Decision(plan.actions, freezes, plan.arriving(), looks)
 
 
 def _claims_afterwards(plan: Plan) -> dict[str, tuple[Claim, bool]]:

@@ -30,7 +30,7 @@ class Fraction:
     # A portion was worked out from the GPU's total, and is scaled down to its capacity.
     request_is_portion: bool = False
     limit_is_portion: bool = False
-    on_reclaim: OnReclaim = OnReclaim.TERMINATE
+    on_reclaim: OnReclaim = OnReclaim.SPILL
     sm_limit: int | None = None  # percent
 
     def __post_init__(self) -> None:

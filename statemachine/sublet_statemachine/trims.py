@@ -16,8 +16,7 @@ def trim_for(plan: Plan, claim: Claim) -> bool:
             continue
         if plan.agenda.past(holding.tenant).trimmed_at.get(claim.gpu, -math.inf) >= claim.opened_at:
             continue
-        accounts = ((each.pid, holding.account(each.pid)) for each in holding.staying)
-        pids = tuple(pid for pid, each in accounts if each.pooled and each.takes_orders)
+        pids = tuple(each.pid for each in holding.staying if holding.account(each.pid).pooled)
         if pids and busy.isdisjoint(pids):
             plan.add(Trim(holding.tenant, pids, claim.id, claim.gpu, plan.now + TRIM_SECONDS))
     return any(isinstance(deed, Trim) and deed.gpu == claim.gpu for deed in plan.deeds)

@@ -79,7 +79,7 @@ class Holding:
     priority: int | None
     processes: tuple[Process, ...] = ()
     on_reclaim: OnReclaim = OnReclaim.TERMINATE
-    # By PID. They may be left out while the tenant is within its limit, at rest, and cannot spill.
+    # By PID. They may be left out while the tenant borrows nothing, is at rest, and cannot spill.
     accounts: Mapping[int, Account] = field(default_factory=dict)
     parked: int = 0  # in host memory: it counts towards the limit, and not towards the request
     over_since: float | None = None  # since when it has been seen above its ceiling

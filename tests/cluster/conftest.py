@@ -11,9 +11,9 @@ def start_on_cluster():
     """Starts a daemon that serves the cluster, and returns the test's Pods."""
     started = []
 
-    def start(*options, spec="2x16Gi", ready=True, environment=None):
+    def start(*options, spec="2x16Gi", ready=True, **settings):
         cluster = [f"--node-name={NODE}", f"--kubeconfig={os.environ['KUBECONFIG']}"]
-        daemon = Daemon(*cluster, f"--simulate={spec}", *options, environment=environment)
+        daemon = Daemon(*cluster, f"--simulate={spec}", *options, **settings)
         started.append(Pods(daemon))
         daemon.start(ready)
         return started[-1]

@@ -10,9 +10,9 @@ pytestmark = pytest.mark.cluster
 
 
 def test_one_pod_spills_one_is_suspended_and_deleting_that_one_works_at_once(start_on_cluster):
-    pods = start_on_cluster("--return-delay=0.1", spec="1x2Gi")
+    pods = start_on_cluster("--return-delay=0.1", spec="1x2Gi", on_reclaim=None)
     terms = fraction(UNIT, 16 * UNIT)
-    spiller = pods.worker("spiller", terms | {"sublet/on-reclaim": "spill"}).holding(7 * UNIT)
+    spiller = pods.worker("spiller", terms).holding(7 * UNIT)
     # As PID 1 it ignores SIGTERM, so the kubelet alone would take the whole hour.
     sleeper = pods.worker(
         "sleeper", terms | {"sublet/on-reclaim": "suspend"}, terminationGracePeriodSeconds=3600

@@ -215,7 +215,7 @@ class History:
                 usage = plan.usages[claim.gpu]
                 unused = usage.holdings[claim.tenant].unused
                 assert unused > 0 and claim.is_entitled  # 4
-                assert not [
+                assert world.paused or not [
                     d for d in plan.deeds if isinstance(d, Trim) and d.gpu == claim.gpu
                 ]  # 10
                 assert usage.measured_at >= max(claim.asked_at, world.now - FRESH_SECONDS)  # 7

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sublet_statemachine import lives
-from sublet_statemachine.actions import Conclude, Deed, Skip, Spill, Suspend, Terminate
+from sublet_statemachine.actions import Conclude, Deed, Skip, Spill, Suspend, Terminate, Trim
 from sublet_statemachine.agenda import Outcome, Past, Work
 from sublet_statemachine.fraction import OnReclaim
 from support import GIB
@@ -38,6 +38,37 @@ def test_a_spill_takes_only_borrowed_bytes_and_only_as_many_as_needed():
 def test_a_step_that_cannot_be_taken_gives_way_to_the_next(borrower, others, deed, why):
     deeds, skipped = steps(usage(0, OWNER, borrower), claim(5), **others)
     assert deeds == [deed] and why in skipped[-1]
+
+
+def test_every_borrower_with_pools_is_trimmed_once_before_any_is_harmed():
+    ends = {"pooled": 4, "on_reclaim": OnReclaim.TERMINATE}
+    tenants = spiller("a", 1, 6, pooled=4), spiller("b", 1, 6, priority=9, **ends)
+    node = usage(0, OWNER, *tenants, spiller("within", 4, 4, pooled=4))
+    trims = of_kind(Deed, decided(node, waiting := claim(2)))
+    assert [(type(each), each.tenant) for each in trims] == [(Trim, "a"), (Trim, "b")]
+    assert steps(node, waiting, *map(Work, trims)) == ([], [])
+    pasts = {name: Past(trimmed_at={"GPU-0": NOW}) for name in "ab"}
+    assert steps(node, waiting, pasts=pasts) == ([Spill], [])
+
+
+def test_others_spill_before_a_borrower_that_cannot_is_suspended():
+    node = usage(0, OWNER, spiller("a", 1, 8, spillable=1), spiller("b", 1, 8, priority=1))
+    spills = of_kind(Deed, decided(node, claim(3)))
+    assert [(each.tenant, sum(each.sizes.values()) / GIB) for each in spills] == [
+        ("a", 1),
+        ("b", 2.25),
+    ]
+
+
+def test_a_tenants_memory_limit_bounds_only_what_the_driver_moves():
+    def deeds(gib, **fields):
+        borrower = spiller("a", 1, 16, spillable=7, **fields)
+        host = replace(HOST, cgroup_rooms={borrower.processes[0].pid: {"pod": 2 * GIB}})
+        return of_kind(Deed, decided(usage(0, OWNER, borrower), claim(gib), host=host))
+
+    assert [type(each) for each in deeds(5) + deeds(7.5)] == [Spill, Terminate]
+    [suspend] = deeds(5, on_reclaim=OnReclaim.SUSPEND, is_mps_client=True)
+    assert suspend.keeps_contexts and suspend.held == suspend.pids
 
 
 def suspender(name, size, pid):

@@ -7,10 +7,10 @@ from sublet_statemachine.actions import (
     Deed,
     Deny,
     Open,
-    Prepare,
     Resume,
     Return,
     Settle,
+    Swap,
     Terminate,
 )
 from sublet_statemachine.agenda import Past
@@ -117,10 +117,15 @@ def test_spilled_memory_claims_as_much_as_the_request_has_room_for():
     assert [each.claim.size for each in of_kind(Open, decision)] == [2 * GIB]
 
 
-def test_host_memory_is_made_ready_only_for_requests_at_risk():
-    def prepared(request, spare=0):
-        node = usage(4, spiller("x", 1, 12, spare=spare), holding("owner", request))
-        return [each.size / GIB for each in of_kind(Prepare, decided(node))]
+def test_hot_memory_is_swapped_in_only_between_claims_and_after_a_rest():
+    borrower = spiller("x", 1, 12, spilled=6, misplaced=5)
+    node = usage(0, borrower, holding("owner", 8, 4))
+    assert [each.size for each in of_kind(Swap, decided(node))] == [2 * GIB]
+    assert not of_kind(Swap, decided(node, claim(1)))
+    assert not of_kind(Swap, decided(node, pasts={"x": Past(swapped_at=NOW - 1)}))
+    assert not of_kind(Swap, decided(usage(0, spiller("x", 1, 12, spilled=6))))
 
-    assert (prepared(3), prepared(3, spare=1)) == ([], [0])
-    assert (prepared(6), prepared(6, spare=2), prepared(6, spare=2.25)) == ([1], [2.25], [])
+
+def test_a_process_that_has_spilled_on_two_gpus_returns_to_one_at_a_time():
+    borrower = spiller("x", 1, 1, spilled=2)
+    assert len(of_kind(Return, decided(usage(8, borrower), usage(8, borrower, index=1)))) == 1

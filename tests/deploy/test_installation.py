@@ -38,4 +38,4 @@ def test_the_demo_runs_once_installed(source, request, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     run(uv(), "pip", "install", "-p", venv, request.getfixturevalue(source), cwd=tmp_path)
     output = run(venv / "bin/sublet", "demo", "--simulate", cwd=tmp_path).stdout
-    assert "ended to give back borrowed memory" in output
+    assert "on the GPU again, unchanged" in output

@@ -33,6 +33,7 @@ def test_lint_is_clean(path):
         ({"stateDirectory": "/var/lib/sublet"}, "stateDirectory"),
         ({"options": {"claimTimout": 5}}, "claimTimout"),
         ({"options": {"engine": "Native"}}, "engine"),
+        ({"options": {"hostBudget": "16 GB"}}, "hostBudget"),
         ({"stateDir": "/var/lib/my sublet"}, "stateDir"),
         ({"admissionPolicies": {"devices": {"schedulerAccounts": []}}}, "schedulerAccounts"),
     ],
@@ -45,7 +46,7 @@ def test_a_bad_value_is_refused_by_name(values, named):
 def test_the_default_options_are_the_daemons_own():
     theirs, ours = run_command.make_context("run", []).params, options_of(daemon_pod())
     changed = {name for name in ours if ours[name] != theirs[name]}
-    assert changed == {"listen", "nri_socket", "detach_mps"}
+    assert changed == {"listen", "nri_socket", "detach_mps", "host_budget"}
 
 
 def test_every_option_reaches_the_daemon():
@@ -53,7 +54,7 @@ def test_every_option_reaches_the_daemon():
     options = {name: True for name, value in defaults.items() if value is False} | {
         "engine": "native",
         "claimTimeout": 0.5,
-        "onReclaim": "spill",
+        "onReclaim": "suspend",
         "hostBudget": "8Gi",
         "returnDelay": 1,
         "suspendTimeout": 60,
@@ -67,6 +68,21 @@ def test_every_option_reaches_the_daemon():
     after = options_of(daemon_pod({"options": options, "listenAddress": "::"}))
     assert sum(before[name] != after[name] for name in before) == len(options) + 1
     assert (after["listen"], after["claim_timeout"]) == (("::", 2112), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("budget", "resources", "sizes"),
+    [
+        ("16Gi", {}, ("16576Mi", "17408Mi")),
+        ("1.5G", {"limits": {"memory": 2 << 30}}, ("1623Mi", "3479Mi")),
+        ("1Gi", {"limits": None, "requests": None}, ("1024Mi", None)),
+        ("", {}, ("192Mi", "1Gi")),
+    ],
+)
+def test_kubernetes_is_told_of_the_host_budget(budget, resources, sizes):
+    pod = daemon_pod({"options": {"hostBudget": budget}, "resources": resources})
+    given = pod["spec"]["containers"][0]["resources"]
+    assert tuple(given.get(kind, {}).get("memory") for kind in ("requests", "limits")) == sizes
 
 
 def test_cdi_takes_the_place_of_the_runtime_class():

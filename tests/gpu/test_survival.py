@@ -80,10 +80,8 @@ def test_training_and_stress_end_bit_identical(node, commands, action, rounds):
     assert len(node.notices({"spill": "Spilled", "suspend": "Suspended"}[action])) >= 2 * rounds
 
 
-def test_memory_that_can_move_looks_like_one_allocation_and_refuses_legacy_ipc(node):
+def test_memory_that_can_move_looks_like_one_allocation(node):
     worker = node.tenant("a", GIB, 8 * GIB, "--on-reclaim=spill").holding(2 * GIB)
     inside = f"c_uint64(latest.value + {GIB})"
     ask = f"cuda.cuMemGetAddressRange_v2(byref(a := c_uint64()), byref(n := c_size_t()), {inside})"
     assert worker.evaluate(f"{ask}, a.value == latest.value, n.value") == [OK, True, 2 * GIB]
-    assert worker.evaluate("cuda.cuIpcGetMemHandle((c_int * 16)(), latest)") == 801
-    assert "legacy CUDA IPC" in node.stderr_of("a")

@@ -15,6 +15,8 @@ EXPECTED = {
     "MAX_GPUS": pages.MAX_GPUS,
     "LASTING_LOCK_STEP": slots.LASTING_LOCK_STEP,
     "sizeof(struct ledger_end)": pages._LEDGER_END.size,
+    "sizeof(struct notes)": pages._NOTES.size,
+    "offsetof(struct ledger_end, notes)": pages._LEDGER_END.size,
     **{flag.name: flag.value for flag in pages.Flags},
     **{f"sizeof(struct {name})": ctypes.sizeof(mirror) for name, mirror in STRUCTURES.items()},
     **{

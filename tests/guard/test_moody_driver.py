@@ -8,7 +8,7 @@ import pytest
 
 import sublet_simulator
 from support import GIB, MIB, OK, eventually
-from support.parking import UNIT
+from support.parking import UNIT, with_contents
 from support.programs import ROOT, compile_c
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -50,7 +50,8 @@ def start_tenant(start_daemon, moody_library):
         ("cuMemUnmap", "virtual(8 * MIB) or free_latest()"),
         ("cuMemRelease", "release_alone()"),
         ("cuMemPoolDestroy", "destroy_a_pool()"),
-        ("cuMemPoolGetAttribute", "stream_ordered(MIB)"),
+        ("cuMemCreate", "stream_ordered(MIB)"),
+        ("cuMemPoolGetAttribute", "stream_ordered(MIB) or memory_info()"),
         ("cuMemPoolTrimTo", "stream_ordered(MIB) or plain(1 << 40)"),
     ],
 )
@@ -89,22 +90,28 @@ def test_a_call_that_fails_leaves_the_count_right(start_tenant, call):
 
 
 @pytest.mark.parametrize(
-    ("call", "times", "after"), [("cuMemUnmap", 1, 0), ("cuMemMap", 3, 0), ("cuMemSetAccess", 3, 1)]
+    ("call", "times", "after"),
+    [("cuMemUnmap", 1, 1), ("cuMemMap", 3, 1), ("cuMemSetAccess", 3, 1), ("cuMemCreate", 4, 2)],
 )
+@pytest.mark.parametrize("on_return", [False, True])
 def test_a_move_that_fails_is_rolled_back_even_if_that_fails_at_first(
-    start_tenant, call, times, after
+    start_tenant, call, times, after, on_return
 ):
     daemon = start_tenant.daemon
     owner = daemon.tenant("owner", 10 * UNIT).holding(0)
     borrower = start_tenant("borrower", UNIT, 12 * UNIT, "--on-reclaim=spill")
     borrower.load(str(ROOT / "tests/scenarios/programs/contents.py"))
     borrower.write_stripes(10 * UNIT, sublet_simulator.ADD_SLOWLY.read_text())
-    eventually(lambda: daemon.status()["host_memory"]["used_bytes"] >= 4 * UNIT)
-    borrower.fail(call, times, after)
+    if not on_return:
+        borrower.fail(call, times, after)
     assert owner.plain(8 * UNIT) == OK
-    assert "could not copy or map" in eventually(lambda: daemon.notices("FellBack"))[0]["message"]
+    assert borrower.is_alive() and eventually(lambda: daemon.tenants()["borrower"]["parked_bytes"])
+    if on_return:
+        borrower.memory_info()  # which waits for the pause to end
+        borrower.fail(call, times, after)
     owner.kill()
-    eventually(lambda: not daemon.tenants()["borrower"]["suspended_pids"])
+    eventually(lambda: not daemon.tenants()["borrower"]["parked_bytes"])
+    assert borrower.evaluate(f"mood('{call}')[FAILURES]") == 0
     borrower.add_one(0)
     assert borrower.wrong_stripes() == []
 
@@ -112,8 +119,58 @@ def test_a_move_that_fails_is_rolled_back_even_if_that_fails_at_first(
 def test_memory_that_the_driver_will_not_take_back_is_reported_and_stays_counted(start_tenant):
     worker = start_tenant("a", UNIT, GIB, "--on-reclaim=spill")
     before = worker.memory_info()["free"]
-    assert worker.plain(UNIT) == OK
+    assert worker.plain(32 * MIB) == OK
     worker.fail("cuMemRelease", 1)
     worker.free_all()
     assert "could not release memory: CUDA error 999" in start_tenant.daemon.stderr_of("a")
-    eventually(lambda: worker.memory_info()["free"] == before - UNIT)
+    eventually(lambda: worker.memory_info()["free"] == before - 32 * MIB)
+
+
+# A call in which the borrower's guard is caught, and what it is doing then.
+STEPS = {
+    "copying out": ("cuMemUnmap", False),
+    "freeing the GPU": ("cuMemRelease", False),
+    "landing": ("cuMemMap", False),
+    "making room to return": ("cuMemCreate", True),
+    "returning": ("cuMemUnmap", True),
+}
+
+
+@pytest.mark.parametrize("killed", ["daemon", "owner", "borrower"])
+@pytest.mark.parametrize(
+    ("action", "step"),
+    [
+        *(("spill", step) for step in STEPS),
+        ("suspend", "copying out"),
+        ("suspend", "making room to return"),
+    ],
+)
+def test_a_kill_at_any_step_of_a_move_costs_no_survivor_its_data(
+    start_tenant, action, step, killed
+):
+    daemon, (call, on_return) = start_tenant.daemon, STEPS[step]
+    owner = start_tenant("owner", 14 * UNIT)
+    borrower = start_tenant("borrower", UNIT, 12 * UNIT, f"--on-reclaim={action}")
+    for worker, size in ((owner, UNIT // 4), (borrower, 3 * UNIT)):
+        worker.write_stripes(size, with_contents(worker)[1])
+    if not on_return:
+        borrower.catch(call)
+    owner.send(f"plain({13 * UNIT})")
+    if on_return:
+        assert owner.receive() == OK
+        action == "spill" and borrower.memory_info()  # which waits for the landing
+        borrower.catch(call)
+        owner.send("free_latest()")
+    eventually(lambda: borrower.is_stuck(call))
+    {"daemon": daemon.restart, "owner": owner.kill, "borrower": borrower.kill}[killed]()
+
+    if killed != "borrower":
+        borrower.let_go(call)
+    if killed != "owner":
+        assert not owner.receive()
+        assert owner.wrong_stripes() == []
+        owner.free_all()
+    if killed != "borrower":
+        borrower.add_one(0)
+        assert borrower.wrong_stripes() == []
+    eventually(lambda: not daemon.status()["host_memory"]["used_bytes"])

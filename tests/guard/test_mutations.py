@@ -12,9 +12,9 @@ SCENARIOS = runpy.run_path(str(ROOT / "tests/scenarios/test_contents.py"))
 # The file, its text, what replaces that, and the test that must notice.
 MUTATIONS = {
     "the copy": (
-        "memory/chunks.c",
-        "!copy_to_spare(chunk)",
-        "!copy_to_spare",
+        "moving/chunks.c",
+        "chunk_copy_to(chunk, to.address);",
+        "true;",
         "test_bytes_are_intact_after_a_spill_and_after_the_return",
     ),
     "the gate": (
@@ -25,8 +25,8 @@ MUTATIONS = {
     ),
     "the wait for queued work": (
         "gate/gate.c",
-        "queued_work_is_done() &&",
-        "queued_work_is_done &&",
+        "contexts_finish_work(EVERY_GPU) &&",
+        "",
         "test_work_that_was_queued_before_a_spill_finishes_first",
     ),
 }

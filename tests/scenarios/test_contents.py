@@ -1,46 +1,9 @@
 """The borrower never loses its work. These run on the simulated and on a real driver."""
 
-from pathlib import Path
+from support import MIB, OK, eventually
+from support.parking import Pair
 
-from sublet_simulator import ADD_SLOWLY
-from support import GIB, MIB, OK, eventually
-
-PROGRAM = str(Path(__file__).with_name("programs") / "contents.py")
 NOT_READY = 600
-STRIPE = 16 * MIB
-SLACK = 64 * MIB  # a real driver holds a little that it lists under no process
-
-
-class Pair:
-    """An owner of nearly the whole GPU, and a borrower that holds known bytes on the rest.
-
-    However large the card, the borrower holds at most 2Gi, since all of it may go to the host.
-    """
-
-    def __init__(self, node, action):
-        self.node = node
-        request, held = GIB, min(node.part(1 / 8), 2 * GIB) // STRIPE * STRIPE
-        self.owner = node.tenant("owner", node.part(1) - request - SLACK).holding(0)
-        self.borrower = node.tenant("borrower", request, request + held, f"--on-reclaim={action}")
-        self.borrower.holding(0).load(PROGRAM)
-        self.borrower.write_stripes(held, ADD_SLOWLY.read_text())
-        assert self.borrower.wrong_stripes() == []
-
-    def parked(self):
-        return self.node.tenants()["borrower"]["parked_bytes"]
-
-    def claim(self, leaving=0):
-        """The owner takes all of its request but that much."""
-        before, free = self.parked(), self.owner.memory_info()["free"]
-        assert self.owner.plain((free - leaving) // STRIPE * STRIPE) == OK
-        eventually(lambda: self.parked() > before)
-
-    def is_suspended(self):
-        return bool(self.node.tenants()["borrower"]["suspended_pids"])
-
-    def give_back(self):
-        self.owner.free_all()
-        eventually(lambda: not self.parked() and not self.is_suspended())
 
 
 def test_bytes_are_intact_after_a_spill_and_after_the_return(either):

@@ -95,7 +95,7 @@ class Release(Daemon):
         paths = host_paths(self._venv, self._dependencies)
         return {
             "image": {"repository": "localhost/busybox", "tag": "lab", "pullPolicy": "Never"},
-            "options": {"simulate": "2x16Gi"},
+            "options": {"simulate": "2x16Gi", "hostBudget": "2Gi"},
             "stateDir": str(self.state),
             "runtimeClassName": "",
             "hostNetwork": True,  # there is no kube-proxy

@@ -29,13 +29,14 @@ def free_port():
 
 
 class Daemon:
-    def __init__(self, *options, environment=None):
+    def __init__(self, *options, environment=None, on_reclaim="terminate"):
+        """Most tests are about who gives way and not how, which an ended process shows best."""
         # Not under pytest's own folder, which tenants of other users cannot enter.
         self.folder = Path(tempfile.mkdtemp(prefix="sublet-test-"))
         self.folder.chmod(0o755)
         self.state = Path((environment or {}).get("SUBLET_STATE_DIR", self.folder / "state"))
         self.simulator = self.state / "simulator"
-        self.options = options
+        self.options = (f"--on-reclaim={on_reclaim}", *options) if on_reclaim else options
         self.port = free_port()
         self.environment = os.environ | {"SUBLET_STATE_DIR": str(self.state)} | (environment or {})
         self.process = None

@@ -1,8 +1,53 @@
 import json
+from pathlib import Path
 
-from support import MIB, OK, eventually
+from sublet_simulator import ADD_SLOWLY
+from support import GIB, MIB, OK, eventually
 
 UNIT = 128 * MIB  # small, since the daemon checks that the host really has the memory
+STRIPE = 16 * MIB
+SLACK = 64 * MIB  # a real driver holds a little that it lists under no process
+PROGRAMS = Path(__file__).parents[1] / "scenarios/programs"
+
+
+def with_contents(worker):
+    """Returns it, with the functions of those programs, and the PTX that they need."""
+    for name in ("contents.py", "moving.py"):
+        worker.load(str(PROGRAMS / name))
+    return worker, ADD_SLOWLY.read_text()
+
+
+class Pair:
+    """An owner of nearly the whole GPU, and a borrower that holds known bytes on the rest.
+
+    However large the card, the borrower holds at most 2Gi, since all of it may go to the host.
+    """
+
+    def __init__(self, node, action, kind="plain", spare=0):
+        self.node = node
+        request, held = GIB, min(node.part(1 / 8), 2 * GIB) // STRIPE * STRIPE
+        self.owner = node.tenant("owner", node.part(1) - request - SLACK).holding(0)
+        limit, self.held = request + held + spare, held
+        borrower = node.tenant("borrower", request, limit, f"--on-reclaim={action}").holding(0)
+        self.borrower, ptx = with_contents(borrower)
+        self.borrower.write_stripes(held, ptx, kind)
+        assert self.borrower.wrong_stripes() == []
+
+    def parked(self):
+        return self.node.tenants()["borrower"]["parked_bytes"]
+
+    def claim(self, leaving=0):
+        """The owner takes all of its request but that much."""
+        before, free = self.parked(), self.owner.memory_info()["free"]
+        assert self.owner.plain((free - leaving) // STRIPE * STRIPE) == OK
+        eventually(lambda: self.parked() > before)
+
+    def is_suspended(self):
+        return bool(self.node.tenants()["borrower"]["suspended_pids"])
+
+    def give_back(self):
+        self.owner.free_all()
+        eventually(lambda: not self.parked() and not self.is_suspended())
 
 
 class Scene:
@@ -13,7 +58,11 @@ class Scene:
         self.owner = daemon.tenant("owner", 10 * UNIT, None, *options).holding(0)
         action = [f"--on-reclaim={action}"] if action else []
         self.borrower = daemon.tenant("borrower", UNIT, 12 * UNIT, *action, *options).holding(0)
-        assert getattr(self.borrower, allocate)(10 * UNIT) == OK
+        if allocate == "mostly_arrays":  # which cannot move
+            assert self.borrower.array(9 * UNIT) == OK
+            self.borrower.write_stripes(UNIT, with_contents(self.borrower)[1])
+        else:
+            self.borrower.write_stripes(10 * UNIT, with_contents(self.borrower)[1], allocate)
 
     def claim(self):
         """For a little over 2 units more than are free."""
@@ -26,6 +75,7 @@ class Scene:
         self.owner.free_all()
         eventually(lambda: self.daemon.tenants()["borrower"]["used_bytes"] > 10 * UNIT)
         eventually(lambda: self.parked() == 0)
+        assert self.borrower.wrong_stripes() == []
         assert self.borrower.plain(UNIT) == OK
         self.borrower.free_latest()
 

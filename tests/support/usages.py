@@ -1,7 +1,6 @@
 """Short ways to write down the core's inputs."""
 
 import itertools
-from dataclasses import replace
 
 from sublet_statemachine.actions import Claim
 from sublet_statemachine.agenda import Agenda, Work
@@ -36,13 +35,14 @@ def holding(name, request, *processes, priority=0, limit=16, ceiling=None, **fie
     )
 
 
-def spiller(name, request, used, spillable=None, spilled=0, spare=0, **fields):
+def spiller(name, request, used, spillable=None, spilled=0, pooled=0, misplaced=0, **fields):
     """A tenant of one process, whose guard takes orders."""
     only = process(used, life=Life.PARKED if spilled else Life.RUNNING)
-    sizes = (int(gib * GIB) for gib in (spilled, used if spillable is None else spillable, spare))
-    accounts = {only.pid: Account(only.used, False, *sizes, takes_orders=True)}
-    spills = holding(name, request, only, on_reclaim=OnReclaim.SPILL, accounts=accounts, **fields)
-    return replace(spills, parked=int(spilled * GIB))
+    sizes = {"spilled": spilled, "pooled": pooled, "misplaced": misplaced}
+    sizes["spillable"] = used if spillable is None else spillable
+    account = Account(only.used, takes_orders=True, **{k: int(v * GIB) for k, v in sizes.items()})
+    fields = {"on_reclaim": OnReclaim.SPILL, "parked": int(spilled * GIB)} | fields
+    return holding(name, request, only, accounts={only.pid: account}, **fields)
 
 
 def process(gib, pid=None, **fields):

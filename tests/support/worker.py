@@ -96,7 +96,9 @@ def plain(size, allocate=cuda.cuMemAlloc_v2):
 
 
 def pitched(size):
+    global latest
     address, pitch, width, height = c_uint64(), c_size_t(), c_size_t(MIB), c_size_t(size // MIB)
+    latest = address
     result = cuda.cuMemAllocPitch_v2(byref(address), byref(pitch), width, height, 4)
     return kept(result, lambda: cuda.cuMemFree_v2(address))
 
@@ -148,7 +150,9 @@ def per_thread(size):
 
 def pool(size, kind=PINNED, location=ON_DEVICE, getter=None):
     """The pool keeps what is freed, as PyTorch's does."""
+    global latest
     handle, address, where = c_void_p(), c_uint64(), placement(kind, location)
+    latest = address
     if getter:
         check(getattr(cuda, getter)(byref(handle), byref(where, 8), kind))
     else:

@@ -25,7 +25,7 @@ _ACCOUNT = struct.Struct("7q")
 _ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
 _FIRST_SLOTS_END = _LEDGER_HEADER.size + 7 * _SLOT.size  # one cache line
 _LEDGER_END = struct.Struct(f"{MAX_GPUS}q")  # only guards use it
-_NOTES = struct.Struct("3q")
+_NOTES = struct.Struct("4q")
 
 
 class Flags(IntFlag):
@@ -175,14 +175,14 @@ class TenantPages:
             place = self._gpus.index(uuid) * MAX_SLOTS + slot
             figures = self._read(_ACCOUNT, _ACCOUNTS_OFFSET, place)
             allocated, _, pooled, _, spilled, spillable, spare = figures
-            held, misplaced, in_arenas = self._read(_NOTES, self._notes_at, place)
+            held, misplaced, in_arenas, in_pools = self._read(_NOTES, self._notes_at, place)
             accounts[pid] = Account(
                 allocated=allocated + pooled,
                 in_call=slot < len(slots) and slots[slot][0] % 2 == 1,
                 spilled=max(0, spilled - held),
                 spillable=spillable,
                 spare=spare,
-                pooled=pooled + in_arenas,
+                pooled=in_arenas + in_pools,
                 misplaced=misplaced,
                 held=held,
             )

@@ -19,8 +19,7 @@ from sublet_statemachine.usage import Usage
 
 # The guard gives up at the claim timeout; it should hear the reason before that.
 DEADLINE_SHARE = 0.9
-# How old the figures of host memory may be, with a claim open and at rest.
-HOST_SECONDS, RESTING_HOST_SECONDS = 0.25, 5
+HOST_SECONDS = 0.25  # how old the figures of host memory may be while a claim is open
 
 
 class Snapshots:
@@ -76,12 +75,11 @@ class Snapshots:
         holdings = [
             holding
             for uuid, usage in usages.items()
-            for holding in (usage.holdings.values() if uuid in claimed else usage.spillers)
+            for holding in (usage.holdings.values() if uuid in claimed else ())
             if holding.on_reclaim is not OnReclaim.TERMINATE and holding.borrowed
         ]
         pids = {process.pid for holding in holdings for process in holding.processes}
-        age = time.monotonic() - self._host_read_at
-        is_old = age > (HOST_SECONDS if claimed else RESTING_HOST_SECONDS)
+        is_old = time.monotonic() - self._host_read_at > HOST_SECONDS
         if pids and (is_old or not pids <= self._host.cgroup_rooms.keys()):
             known = {} if is_old else self._host.cgroup_rooms
             room_in = cache(host_memory.room_in)

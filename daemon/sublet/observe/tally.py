@@ -26,7 +26,7 @@ class Tally:
         self._unlisted = Unlisted(since=time.monotonic())
         self._activity: Activity = {}
         self._holdings: dict[str, Holding] = {}
-        self._with_accounts: set[str] = set()  # which can change with no other sign
+        self._unsettled: set[str] = set()  # whose accounts can change with no other sign
         self.reading: Reading | None = None
         # A guard trusts only a figure taken while it rested, so these are to be read again.
         self.restless: set[str] = set()
@@ -41,7 +41,7 @@ class Tally:
         moved.update(tenant for tenant, _ in activity.items() - self._activity.items())
         self.reading, self.restless = reading, self._gpu.tenants.keys() & moved
         self._activity.update(activity)
-        self._gpu.changed |= self.restless | self._with_accounts
+        self._gpu.changed |= self.restless | self._unsettled
         self.update()
 
     def lose(self) -> None:
@@ -55,7 +55,7 @@ class Tally:
         for tenant in departed:
             self._holdings.pop(tenant, None)
             self._activity.pop(tenant, None)
-            self._with_accounts.discard(tenant)
+            self._unsettled.discard(tenant)
         gpu.changed -= departed
         if not reading:
             return
@@ -86,7 +86,9 @@ class Tally:
         activity = self._activity.get(tenant.id, b"")
         holding = self._build(tenant, rows, activity, self._holdings.get(tenant.id))
         self._holdings[tenant.id] = holding
-        (self._with_accounts.add if holding.accounts else self._with_accounts.discard)(tenant.id)
+        is_near_limit = max(holding.used, holding.ceiling) > holding.limit
+        is_unsettled = holding.parked or is_near_limit or has_call_under_way(activity)
+        (self._unsettled.add if is_unsettled else self._unsettled.discard)(tenant.id)
         pages, uuid = tenant.binding.pages, self._gpu.uuid
         pages.set_parked(uuid, holding.parked)
         pages.publish(uuid, {each.pid: each.used for each in holding.staying}, activity)
@@ -98,14 +100,9 @@ class Tally:
         share, ceiling = grant.shares[uuid], grant.ceiling(uuid)
         used = sum(size for _, size, _ in rows)
         may_spill = tenant.binding.pages.has_flag(Flags.MAY_SPILL)
-        may_trim = used > share.request and self._taking_orders(tenant.id)
+        is_near_limit = max(used, ceiling) > share.limit
         accounts = {}
-        if (
-            may_spill
-            or may_trim
-            or max(used, ceiling) > share.limit
-            or has_call_under_way(activity)
-        ):
+        if may_spill or is_near_limit or used > share.request or has_call_under_way(activity):
             accounts = self._accounts(tenant, rows)
         spilled = {pid: each.spilled for pid, each in accounts.items()} if may_spill else {}
         parked_pids = {pid for pid, size in spilled.items() if size or accounts[pid].held}

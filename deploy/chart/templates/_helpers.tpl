@@ -46,3 +46,29 @@ tolerations: {{ toJson .Values.tolerations }}
   pair[0].status.?conditions.orValue([]).all(condition,
     condition.type == '{{ . }}' || condition in pair[1].status.?conditions.orValue([])))
 {{- end }}
+
+{{/* A quantity of memory in MiB, rounded up. */}}
+{{- define "sublet.mebibytes" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $number := regexFind `^[0-9]*\.?[0-9]+([eE]\+?[0-9]+)?` (toString .) -}}
+{{- $unit := trimPrefix $number (toString .) -}}
+{{- if not (and $number (hasKey $units $unit)) -}}
+{{- fail (printf "%q is no size for options.hostBudget or resources: write one such as 16Gi" (toString .)) -}}
+{{- end -}}
+{{- divf (mulf $number (get $units $unit)) 1048576 | ceil | int64 -}}
+{{- end }}
+
+{{/* With the host budget, so that the scheduler gives that memory to no other Pod. */}}
+{{- define "sublet.resources" -}}
+{{- $resources := deepCopy .Values.resources -}}
+{{- with .Values.options.hostBudget -}}
+{{- $budget := include "sublet.mebibytes" . -}}
+{{- $_ := merge $resources (dict "requests" (dict "memory" (dig "limits" "memory" 0 $resources))) -}}
+{{- range $sizes := values $resources -}}
+{{- if and (kindIs "map" $sizes) (hasKey $sizes "memory") -}}
+{{- $_ := set $sizes "memory" (printf "%dMi" (add (include "sublet.mebibytes" $sizes.memory) $budget)) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $resources -}}
+{{- end }}

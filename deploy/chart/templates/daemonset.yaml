@@ -113,7 +113,7 @@ spec:
                 command: [python3, -m, sublet.services.mps_minder]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {privileged: true, runAsUser: 0}
-          resources: {{ toJson .Values.resources }}
+          resources: {{ include "sublet.resources" . }}
           volumeMounts:
             # At the host's path, since the runtime mounts paths from it into tenants.
             - {name: state, mountPath: {{ quote .Values.stateDir }}}

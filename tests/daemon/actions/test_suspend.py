@@ -7,13 +7,22 @@ import pytest
 from sublet.system.procfs import Handle
 from sublet_simulator import faults
 from support import MIB, OK, OUT_OF_MEMORY, eventually
-from support.parking import UNIT, Scene, suspended_within_request
+from support.parking import UNIT, Scene, suspended_within_request, with_contents
 
 
-def test_a_borrower_is_suspended_and_resumes_when_all_of_it_fits(scene):
-    scene = scene("suspend")
+@pytest.fixture
+def checkpointed(scene):
+    """What its guard can move is too little, so the driver's checkpoint takes the rest."""
+    return lambda *options: scene("suspend", *options, allocate="mostly_arrays")
+
+
+@pytest.mark.parametrize("allocate", ["plain", "mostly_arrays"])
+def test_a_borrower_is_suspended_and_resumes_when_all_of_it_fits(scene, allocate):
+    scene = scene("suspend", allocate=allocate)
     scene.claim()
-    eventually(lambda: scene.parked() > 10 * UNIT)
+    eventually(lambda: scene.parked() >= 10 * UNIT)
+    keeps_context = bool(scene.daemon.tenants()["borrower"]["used_bytes"])
+    assert keeps_context == (allocate == "plain")
     assert "suspended to the host" in scene.daemon.sublet("status").stdout
     assert "sublet_tenant_parked_bytes" in scene.daemon.get("/metrics")[1]
     scene.borrower.send(f"plain({UNIT})")
@@ -22,6 +31,28 @@ def test_a_borrower_is_suspended_and_resumes_when_all_of_it_fits(scene):
     scene.owner.free_all()
     assert scene.borrower.receive() == OK
     assert eventually(lambda: scene.daemon.notices("Resumed"))
+    assert scene.borrower.wrong_stripes() == []
+
+
+def test_a_client_of_mps_is_suspended_by_its_guard_alone(small_gpu):
+    scene = Scene(small_gpu(), "suspend", "--mode=sm-sharing")
+    scene.claim()
+    assert eventually(lambda: scene.daemon.notices("Suspended"))
+    scene.comes_back()
+
+
+def test_a_later_claim_takes_the_context_that_was_left(small_gpu):
+    daemon = small_gpu()
+    owner = daemon.tenant("owner", 14 * UNIT).holding(0)
+    borrower = daemon.tenant("borrower", UNIT, 12 * UNIT, "--on-reclaim=suspend").holding(0)
+    borrower.write_stripes(6 * UNIT, with_contents(borrower)[1])
+    assert borrower.array(4 * UNIT) == OK
+    for size, keeps_context in ((8 * UNIT, True), (5 * UNIT, False)):
+        assert owner.plain(size) == OK
+        eventually(lambda: len(daemon.notices("Suspended")) == 2 - keeps_context)  # noqa: B023
+        assert bool(daemon.tenants()["borrower"]["used_bytes"]) == keeps_context
+    owner.free_all()
+    assert borrower.wrong_stripes() == []
 
 
 def test_the_nodes_default_applies_to_a_tenant_that_does_not_say(scene):
@@ -30,8 +61,8 @@ def test_the_nodes_default_applies_to_a_tenant_that_does_not_say(scene):
     scene.comes_back()
 
 
-def test_others_are_held_off_while_a_restore_is_under_way(scene):
-    scene = scene("suspend")
+def test_others_are_held_off_while_a_restore_is_under_way(checkpointed):
+    scene = checkpointed()
     thief = scene.daemon.tenant("thief", UNIT, 16 * UNIT).holding(0)
     scene.claim()
     eventually(scene.parked)
@@ -55,7 +86,8 @@ def test_a_process_that_is_now_within_its_request_claims_its_way_back(small_gpu)
 def test_a_victim_that_grows_before_it_is_locked_is_resumed_by_its_new_size(start_daemon, gpu):
     daemon = start_daemon("--return-delay=0.1", spec="2x2Gi")
     faults.disturb_checkpoint(daemon.simulator, "lock", seconds=3)  # a real one waits for kernels
-    job = daemon.tenant("job", UNIT, 16 * UNIT, "--on-reclaim=suspend", "--gpu=1").holding(4 * UNIT)
+    job = daemon.tenant("job", UNIT, 16 * UNIT, "--on-reclaim=suspend", "--gpu=1").holding(0)
+    assert job.array(4 * UNIT) == OK
     job.holding(0, gpu)
     neighbour = daemon.tenant("neighbour", 10 * UNIT).holding(9 * UNIT)
     owner = daemon.tenant("owner", 4 * UNIT).holding(0)
@@ -89,53 +121,40 @@ def is_terminated_instead(scene, cause):
         ("checkpoint", {"error": 304}, "Checkpoint gave CUDA error 304"),
     ],
 )
-def test_a_checkpoint_that_fails_or_hangs_falls_to_termination(scene, step, fault, cause):
-    scene = scene("suspend", "--claim-timeout=4.6")
+def test_a_checkpoint_that_fails_or_hangs_falls_to_termination(checkpointed, step, fault, cause):
+    scene = checkpointed("--claim-timeout=4.6")
     faults.disturb_checkpoint(scene.daemon.simulator, step, **fault)
     is_terminated_instead(scene, cause)
 
 
-def test_so_does_a_process_that_the_driver_does_not_support(scene):
-    scene = scene("suspend")
+def test_so_does_a_process_that_the_driver_does_not_support(checkpointed):
+    scene = checkpointed()
     assert scene.borrower.managed(2 * MIB) == OK
     is_terminated_instead(scene, "does not support this process")
 
 
 def test_so_does_a_client_of_mps(small_gpu):
-    is_terminated_instead(Scene(small_gpu(), "suspend", "--mode=sm-sharing"), "client of MPS")
+    scene = Scene(small_gpu(), "suspend", "--mode=sm-sharing", allocate="mostly_arrays")
+    is_terminated_instead(scene, "client of MPS")
 
 
 @pytest.mark.parametrize(
     ("option", "cause"),
     [("--host-budget=1Gi", "--host-budget"), ("--claim-timeout=3", "raise --claim-timeout")],
 )
-def test_so_does_one_that_would_exceed_the_budget_or_the_deadline(scene, option, cause):
-    is_terminated_instead(scene("suspend", option), cause)
-
-
-@pytest.fixture
-def memory_cgroup():
-    """Below the tests' own, with a limit of 1Gi."""
-    lines = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    own = next((path for _, controllers, path in lines if controllers == "memory"), None)
-    if own is None:
-        pytest.skip("needs the memory controller of cgroup v1")
-    cgroup = Path(f"/sys/fs/cgroup/memory/{own}/sublet-test")
-    cgroup.mkdir(exist_ok=True)
-    (cgroup / "memory.limit_in_bytes").write_text("1G")
-    yield cgroup
-    cgroup.rmdir()
+def test_so_does_one_that_would_exceed_the_budget_or_the_deadline(checkpointed, option, cause):
+    is_terminated_instead(checkpointed(option), cause)
 
 
 @pytest.mark.root
-def test_so_does_one_that_its_memory_cgroup_has_no_room_for(memory_cgroup, scene):
-    scene = scene("suspend")
+def test_so_does_one_that_its_memory_cgroup_has_no_room_for(memory_cgroup, checkpointed):
+    scene = checkpointed()
     (memory_cgroup / "cgroup.procs").write_text(str(scene.borrower.pid))
     is_terminated_instead(scene, "its memory limit leaves only")
 
 
-def test_a_restore_that_fails_ends_the_process_and_says_so(scene):
-    scene = scene("suspend")
+def test_a_restore_that_fails_ends_the_process_and_says_so(checkpointed):
+    scene = checkpointed()
     faults.disturb_checkpoint(scene.daemon.simulator, "restore", error=2)
     scene.claim()
     scene.owner.free_all()
@@ -160,8 +179,8 @@ def kill_daemon(daemon, with_helpers):
 
 @pytest.mark.parametrize("with_helpers", [False, True])
 @pytest.mark.parametrize("step", ["lock", "checkpoint", "restore", "unlock"])
-def test_a_daemon_killed_at_any_step_finishes_or_undoes_it(scene, step, with_helpers):
-    scene = scene("suspend")
+def test_a_daemon_killed_at_any_step_finishes_or_undoes_it(checkpointed, step, with_helpers):
+    scene = checkpointed()
     faults.disturb_checkpoint(scene.daemon.simulator, step, seconds=1)
     if step in ("lock", "checkpoint"):
         scene.owner.send(f"plain({8 * UNIT})")

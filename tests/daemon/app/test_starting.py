@@ -47,5 +47,5 @@ def overwrite(path, content):
 
 def test_the_demo_tells_its_story():
     text = " ".join(subprocess.check_output([*SUBLET, "demo", "--simulate"], text=True).split())
-    story = ["SIMULATED", "hard cap", "is lent", "gets it back", "ended to give back borrowed"]
+    story = ["SIMULATED", "hard cap", "is lent", "gets it back", "left running", "unchanged"]
     assert re.search(".*".join([*story, "still running"]), text)

@@ -116,19 +116,12 @@ def kernels_a_second(how, start, end):
     return (len(inside) - 1) * BATCH / (inside[-1] - inside[0])
 
 
-gaps = []
-
-
-def keep_ticking():
-    """Runs tiny kernels in the background, and notes in `gaps` each long wait for one."""
-    job = Job(1, 1)
-
-    def loop():
-        check(cuda.cuCtxSetCurrent(context))
-        while True:
-            began = time.monotonic()
-            check(job.launch_batch() or cuda.cuStreamSynchronize(stream))
-            if (gap := time.monotonic() - began) > 0.005:
-                gaps.append(gap)
-
-    threading.Thread(target=loop, daemon=True).start()
+def seconds_to_copy_out(size):
+    """From the latest allocation to pinned memory: the fastest of three."""
+    pinned, times = c_void_p(), []
+    check(cuda.cuMemAllocHost_v2(byref(pinned), c_size_t(size)))
+    for _ in range(3):
+        began = time.monotonic()
+        check(cuda.cuMemcpyDtoH_v2(pinned, latest, c_size_t(size)))
+        times.append(time.monotonic() - began)
+    return min(times)

@@ -1,4 +1,4 @@
-// Writes from several threads and streams: kernels, copies, replayed graphs and fresh captures.
+// Writes from several threads and streams: kernels, copies, allocations, graphs and fresh captures.
 // Every step depends on all before it, so one lost write changes the digest. Talks as train.py does.
 #include <atomic>
 #include <barrier>
@@ -45,9 +45,20 @@ struct Lane {
         CHECK(cudaGraphDestroy(captured));
     }
 
+    // Takes some words through memory that it allocates and frees, in each way by turns.
+    void detour(unsigned number) {
+        void *memory;
+        size_t size = (2 + number * 37 % 30) << 20;
+        CHECK(number % 2 ? cudaMalloc(&memory, size) : cudaMallocAsync(&memory, size, stream));
+        CHECK(cudaMemcpyAsync(memory, words + 5, size, cudaMemcpyDefault, stream));
+        CHECK(cudaMemcpyAsync(words, memory, size, cudaMemcpyDefault, stream));
+        CHECK(number % 2 ? cudaFree(memory) : cudaFreeAsync(memory, stream));
+    }
+
     void step(int lane, unsigned number) {
         if (lane == 3 || (lane > 0 && !graph)) capture();
         CHECK(cudaMemcpyAsync(other + number * 7919ull % WORDS, &number, 4, cudaMemcpyDefault, stream));
+        if (lane == 3) detour(number); // bare, a free must not meet another thread's capture
         for (int i = 0; i < 3; i++) {
             if (lane == 0) enqueue();
             else CHECK(cudaGraphLaunch(graph, stream));

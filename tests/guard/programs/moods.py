@@ -12,10 +12,19 @@ def fail(name, times, after=0):
     mood(name)[PASSES:] = after, times
 
 
+def catch(name):
+    """Whichever thread makes that call next waits in it."""
+    mood(name)[WAITS] = 1
+
+
+def let_go(name):
+    mood(name)[WAITS] = 0
+
+
 def get_stuck(name, expression):
     """Has another thread evaluate that, and wait in its first call of that function."""
     global stuck
-    mood(name)[WAITS] = 1
+    catch(name)
     stuck = threading.Thread(target=lambda: cuda.cuCtxSetCurrent(context) or eval(expression))
     stuck.start()
 
@@ -25,7 +34,7 @@ def is_stuck(name):
 
 
 def go_on(name):
-    mood(name)[WAITS] = 0
+    let_go(name)
     stuck.join()
 
 

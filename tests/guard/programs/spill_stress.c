@@ -8,7 +8,6 @@
 #include "driver.h"
 
 int cuCtxSetCurrent(CUcontext), cuStreamCreate(CUstream *, unsigned), cuGraphDestroy(CUgraph);
-int cuLaunchKernel(void *, int, int, int, int, int, int, int, CUstream, void *, void *);
 
 enum { THREADS = 4, MIB = 1 << 20 };
 

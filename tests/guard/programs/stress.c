@@ -14,7 +14,7 @@ int cuDeviceGraphMemTrim(CUdevice), cuGraphDestroy(CUgraph);
 enum { THREADS = 6, ROUNDS = 400, MIB = 1 << 20, FLOAT = 0x20, RELAXED = 2 };
 
 static const union {
-    struct allocation_node for_pools;
+    struct pool_properties for_pools;
     struct allocation_properties for_handles;
 } on_device = {{.placement = {CU_MEM_ALLOCATION_TYPE_PINNED, 0, {CU_MEM_LOCATION_TYPE_DEVICE}}}};
 static CUcontext primary;
@@ -61,7 +61,7 @@ static void pools(size_t size) {
     CUdeviceptr address;
     CUpool pool;
     if (got(cuMemAllocAsync(&address, size, stream))) free_async(address);
-    MUST(cuMemPoolCreate(&pool, &on_device.for_pools.placement));
+    MUST(cuMemPoolCreate(&pool, &on_device.for_pools));
     if (got(cuMemAllocFromPoolAsync(&address, size, pool, stream))) free_async(address);
     MUST(cuMemPoolDestroy(pool));
 }

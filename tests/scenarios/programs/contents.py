@@ -18,11 +18,17 @@ def patch_of(stripe):
     return words("I", random.Random(stripe).randbytes(PATCH))
 
 
-def write_stripes(size, ptx):
+def write_stripes(size, ptx, kind="plain"):
     """Each stripe repeats a word of its own, and has a patch of random bytes in its middle."""
     global start, length, add_slowly, added
-    check(plain(size))
-    start, length, add_slowly, added, module = latest.value, size, c_void_p(), 0, c_void_p()
+    check(size and (globals()[kind](size) or cuda.cuStreamSynchronize(stream)))
+    start, length, add_slowly, added, module = (
+        size and latest.value,
+        size,
+        c_void_p(),
+        0,
+        c_void_p(),
+    )
     check(cuda.cuModuleLoadData(byref(module), ptx.encode()))
     check(cuda.cuModuleGetFunction(byref(add_slowly), module, b"add_slowly"))
     for stripe, at in enumerate(range(start, start + length, STRIPE)):

@@ -8,7 +8,7 @@ import click
 @click.command()
 @click.option("--simulate", is_flag=True, help="Leave real GPUs alone, even idle ones.")
 def demo(simulate: bool) -> None:
-    """Show a cap, borrowing and a reclaim.
+    """Show a cap, borrowing, and a reclaim that the borrower lives through.
 
     It uses a real GPU if one is idle, and otherwise a simulated one.
     """

@@ -35,8 +35,18 @@ class Program:
         self.gpu_size = 0
 
     def allocate(self, size: int) -> bool:
+        return self._ask(str(size))
+
+    def has_its_data(self) -> bool:
+        return self._ask("")
+
+    def notice(self) -> str:
+        assert self.process.stderr
+        return str(self.process.stderr.readline()).strip()
+
+    def _ask(self, line: str) -> bool:
         assert self.process.stdin and self.process.stdout
-        print(size, file=self.process.stdin, flush=True)
+        print(line, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline().split()
         if not answer:
             raise click.ClickException(f"a program of the demo failed: {self.last_words()}")
@@ -73,7 +83,10 @@ class Stage:
 @contextmanager
 def set_stage(uuid: str | None) -> Iterator[Stage]:
     """On that real GPU, or else on a simulated one."""
-    with temporary_daemon(None if uuid else "1x16Gi") as state, ExitStack() as cleanup:
+    with (
+        temporary_daemon(None if uuid else "1x16Gi", "--return-delay=0.5") as state,
+        ExitStack() as cleanup,
+    ):
         if not (status := ask(state, "status"))["gpus"]:
             raise click.ClickException(f"the demo has no GPU: {'; '.join(status['faults'])}")
         yield Stage(state, uuid, cleanup)

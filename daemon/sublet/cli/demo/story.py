@@ -11,6 +11,7 @@ from sublet.cli.demo.stage import Program, Stage
 from sublet_statemachine.sizes import GIB, MIB, format_size
 
 BAR_WIDTH = 64
+RETURN_SECONDS = 30
 COLOURS = ("cyan", "green", "magenta", "blue")
 
 
@@ -28,12 +29,13 @@ class Story:
         model = "" if simulated else f" ({self._gpu['model']})"
         self._say(
             f"sublet lets programs share a GPU. Each has a request, which is memory guaranteed "
-            f"to it, and a limit, up to which it may borrow memory that nobody is using. Four "
+            f"to it, and a limit, up to which it may borrow memory that nobody is using. Three "
             f"ordinary CUDA programs will now share {where} GPU of {gpu}{model}."
         )
         web = self._cap()
-        borrowers = self._borrow()
-        self._reclaim(borrowers)
+        job = self._borrow()
+        trainer = self._reclaim(job)
+        self._return(job, trainer)
         self._expect(web.allocate(2 * MIB), "web was disturbed")
         self._say("web stayed within its request, so it was never at risk, and is still running.")
         if simulated:
@@ -53,39 +55,55 @@ class Story:
         self._show()
         return web
 
-    def _borrow(self) -> dict[str, Program]:
+    def _borrow(self) -> Program:
         self._heading("2. Idle memory is lent")
-        request, limit, size = self._sixteenths(1), self._sixteenths(12), self._sixteenths(6.75)
-        borrowers = {name: self._stage.start(name, request, limit) for name in ("job", "notebook")}
-        for program in borrowers.values():
-            self._expect(program.allocate(size), "idle memory was not lent")
+        request, limit, size = self._sixteenths(2), self._sixteenths(14), self._sixteenths(10)
+        job = self._stage.start("job", request, limit)
+        self._expect(job.allocate(size), "idle memory was not lent")
         self._say(
-            f"job and notebook each have a request of {format_size(request)} and a limit of "
-            f"{format_size(limit)}. Each allocates {format_size(size)}, most of it borrowed."
+            f"job has a request of {format_size(request)} and a limit of {format_size(limit)}. It "
+            f"fills {format_size(size)} with data, and so borrows most of that."
         )
         self._show()
-        return borrowers
+        return job
 
-    def _reclaim(self, borrowers: dict[str, Program]) -> None:
-        self._heading("3. The owner gets it back")
-        request, size = self._sixteenths(11), self._sixteenths(10)
+    def _reclaim(self, job: Program) -> Program:
+        self._heading("3. The owner gets it back, and the borrower carries on")
+        request = self._sixteenths(11)
         trainer = self._stage.start("trainer", request, request)
         self._expect(trainer.allocate(2 * MIB), "the owner could not start")
-        free, began = self._stage.gpu()["free_bytes"], time.monotonic()
+        free = self._stage.gpu()["free_bytes"]
+        size, began = (free // (GIB // 4) + 4) * (GIB // 4), time.monotonic()
         self._expect(trainer.allocate(size), "the owner did not get its memory")
         waited = (time.monotonic() - began) * 1000
         self._say(
             f"trainer arrives with a request of {format_size(request)} and allocates "
             f"{format_size(size)} in one call, when only {format_size(free)} is free. sublet holds "
-            f"the call, ends both borrowers, and lets it go on. trainer sees no error, only an "
-            f"allocation that took {waited:.0f} ms."
+            f"the call, moves job's coldest memory to the host, and lets it go on. trainer sees no "
+            f"error, only an allocation that took {waited:.0f} ms."
         )
+        notice = job.notice().partition(" Details:")[0]
+        self._expect(self._parked() > 0 and job.has_its_data(), f"job did not carry on: {notice}")
         self._show()
-        for name, program in borrowers.items():
-            self._expect(program.process.wait(30) != 0, f"{name} was not ended")
-        explanation = borrowers["job"].last_words().partition(" Details:")[0]
-        self._say("Each borrower is told why. On its standard error, job got:")
-        self._say(explanation, style="dim")
+        self._say(
+            "job finds its data at the same addresses. It slows down only if it works on the part "
+            "that has moved. On its standard error it got:"
+        )
+        self._say(notice, style="dim")
+        return trainer
+
+    def _return(self, job: Program, trainer: Program) -> None:
+        self._heading("4. The memory comes back")
+        trainer.process.communicate()
+        deadline = time.monotonic() + RETURN_SECONDS
+        while self._parked() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self._expect(not self._parked() and job.has_its_data(), "job's memory did not return")
+        self._say("trainer ends, and all of job's data is on the GPU again, unchanged.")
+        self._show()
+
+    def _parked(self) -> int:
+        return sum(tenant["parked_bytes"] or 0 for tenant in self._stage.gpu()["tenants"])
 
     def _show(self) -> None:
         gpu, bar = self._stage.gpu(), Text("  [")
@@ -100,6 +118,8 @@ class Story:
             bar.append(name[0] * self._cells(borrowed), colour)
             line = f"   {name[0].upper()}  {name:<9}uses {format_size(used)}"
             line += f", of which {format_size(borrowed)} is borrowed ({name[0]})" * bool(borrowed)
+            if parked := tenant["parked_bytes"]:
+                line += f"; {format_size(parked)} on the host"
             legend.append(Text(line, colour))
         bar.append("." * (BAR_WIDTH + 3 - len(bar)) + "]")
         free = Text(f"   .  free     {format_size(gpu['free_bytes'])}\n")
