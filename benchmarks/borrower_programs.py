@@ -35,7 +35,7 @@ def training(idle="tensor", graphs=False):
     with torch.device("cuda"):
         layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
         model = nn.TransformerEncoder(layer, 6).to(torch.bfloat16)
-        batch = torch.randn(32, 256, 1024, dtype=torch.bfloat16)
+        batch = torch.randn(64, 256, 1024, dtype=torch.bfloat16)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True, capturable=True)
 
     def step():

@@ -96,7 +96,7 @@ def owners_speed(owner: Any) -> float:
 
 
 def reclaim_from(node: Any, borrower: Borrower, case: Case, copy_seconds: float) -> None:
-    """The owner is admitted a moment before it allocates, so that nothing can be made ready."""
+    """The owner is admitted only a moment before it allocates."""
     assert borrower.ask("") == ["ready"]
     time.sleep(0.5)
     before = borrower.speed()

@@ -71,7 +71,7 @@ def daemon(start_daemon):
 
 
 def _shared(*options):
-    daemon = Daemon("--standalone", *options)
+    daemon = Daemon("--standalone", "--return-delay=0.1", *options)
     try:
         yield daemon.start()
     finally:

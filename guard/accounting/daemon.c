@@ -81,11 +81,6 @@ enum tidings daemon_await(const struct descriptor *connection, int milliseconds)
     return watched.revents ? A_MESSAGE : SILENCE;
 }
 
-int daemon_peek_descriptor(const struct descriptor *connection) {
-    char first;
-    return descriptor_receive(connection->number, &first, 1, MSG_PEEK);
-}
-
 /* A byte at a time, so that nothing of the next line is taken. Answers are short. */
 bool daemon_receive(const struct descriptor *connection, char *line, size_t capacity,
                     struct patience *patience, int64_t milliseconds) {

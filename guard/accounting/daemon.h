@@ -20,9 +20,6 @@ enum tidings { SILENCE, A_MESSAGE, HUNG_UP };
 /* Waits for up to that long. A message that is followed by the end of the connection is HUNG_UP. */
 enum tidings daemon_await(const struct descriptor *connection, int milliseconds);
 
-/* The descriptor that comes with the waiting message, or -1. */
-int daemon_peek_descriptor(const struct descriptor *connection);
-
 /* One line, without its end and without what does not fit. */
 bool daemon_receive(const struct descriptor *connection, char *line, size_t capacity,
                     struct patience *patience, int64_t milliseconds);

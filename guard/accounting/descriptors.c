@@ -35,31 +35,31 @@ bool descriptors_ran_out(int error) { return error == EMFILE || error == ENFILE;
 
 union enclosure {
     struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
+    char space[CMSG_SPACE(MOST_ENCLOSED * sizeof(int))];
 };
 
-static struct msghdr message_of(struct iovec *bytes, union enclosure *enclosure) {
+static struct msghdr message_of(struct iovec *bytes, union enclosure *enclosure, int count) {
     return (struct msghdr){.msg_iov = bytes,
                            .msg_iovlen = 1,
                            .msg_control = enclosure,
-                           .msg_controllen = sizeof *enclosure};
+                           .msg_controllen = CMSG_LEN(count * sizeof(int))};
 }
 
 bool descriptor_send(int socket, int number, const void *bytes, size_t size) {
     union enclosure enclosure = {.space = {0}};
     enclosure.header = (struct cmsghdr){CMSG_LEN(sizeof number), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(&enclosure.header), &number, sizeof number);
-    struct msghdr message = message_of(&(struct iovec){(void *)bytes, size}, &enclosure);
+    struct msghdr message = message_of(&(struct iovec){(void *)bytes, size}, &enclosure, 1);
     return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) == (ssize_t)size;
 }
 
-int descriptor_receive(int socket, void *bytes, size_t size, int flags) {
+int descriptors_receive(int socket, int *numbers, int most, void *bytes, size_t size, int flags) {
     union enclosure enclosure = {.space = {0}};
-    struct msghdr message = message_of(&(struct iovec){bytes, size}, &enclosure);
-    int number = -1;
-    if (TEMP_FAILURE_RETRY(recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC)) > 0 &&
-        message.msg_controllen >= CMSG_LEN(sizeof number) &&
-        enclosure.header.cmsg_type == SCM_RIGHTS)
-        memcpy(&number, CMSG_DATA(&enclosure.header), sizeof number);
-    return number;
+    struct msghdr message = message_of(&(struct iovec){bytes, size}, &enclosure, most);
+    if (TEMP_FAILURE_RETRY(recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC)) <= 0 ||
+        message.msg_controllen < CMSG_LEN(0) || enclosure.header.cmsg_type != SCM_RIGHTS)
+        return 0;
+    size_t enclosed = enclosure.header.cmsg_len - CMSG_LEN(0);
+    memcpy(numbers, CMSG_DATA(&enclosure.header), enclosed);
+    return (int)(enclosed / sizeof *numbers);
 }

@@ -22,6 +22,8 @@ void descriptor_close(struct descriptor *descriptor);
 /* Whether that errno says that no descriptor was to be had. */
 bool descriptors_ran_out(int error);
 
-/* Passes a descriptor over a socket, with those bytes. The second returns it, or -1. */
+enum { MOST_ENCLOSED = 64 };
+
+/* Passes descriptors over a socket, with those bytes. The second returns how many came. */
 bool descriptor_send(int socket, int number, const void *bytes, size_t size);
-int descriptor_receive(int socket, void *bytes, size_t size, int flags);
+int descriptors_receive(int socket, int *numbers, int most, void *bytes, size_t size, int flags);

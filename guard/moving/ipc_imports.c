@@ -65,7 +65,8 @@ static CUresult map_chunks(const struct ticket *ticket, CUdeviceptr address, int
     for (int64_t left = round_up(ticket->size, PAGE); left > 0 && result == CUDA_SUCCESS;) {
         int64_t size = 0;
         send(connection, ticket->secret, sizeof ticket->secret, MSG_NOSIGNAL);
-        int number = descriptor_receive(connection, &size, sizeof size, 0);
+        int number = -1;
+        descriptors_receive(connection, &number, 1, &size, sizeof size, 0);
         result = number >= 0 && size > 0 && size <= left
                      ? map_chunk(number, address + *mapped, size)
                      : CUDA_ERROR_INVALID_HANDLE;

@@ -78,9 +78,9 @@ static const char *pause_to_move_out(int64_t deadline) {
 }
 
 /* Of those that are still on the GPU, staging takes what it can and the rest go the slow way. */
-static const char *send_out(struct ranking chosen, const struct order *order, int64_t *offset) {
+static const char *send_out(struct ranking chosen, const struct order *order) {
     const char *fault = NULL;
-    staging_fill(order->staging, offset, chosen.chunks, chosen.count);
+    staging_fill(order->staging, chosen.chunks, chosen.count);
     for (size_t i = 0; i < chosen.count && !fault; i++) {
         if (chosen.chunks[i]->place != ON_GPU) continue;
         fault = now_ns() > order->deadline ? "making host memory took too long"
@@ -92,7 +92,6 @@ static const char *send_out(struct ranking chosen, const struct order *order, in
 static const char *no_context(void) { return "the process has no context on that GPU"; }
 
 const char *move_out(const struct order *order) {
-    int64_t offset = 0;
     const char *fault = pause_to_move_out(order->deadline);
     if (!fault && !gpu_enter(order->gpu)) fault = no_context();
     if (!fault) {
@@ -100,10 +99,9 @@ const char *move_out(const struct order *order) {
         for (int64_t bytes = 0; bytes < order->bytes && chosen.count < all.count;)
             bytes += all.chunks[chosen.count++]->size;
         attempts_allow_overflow(order->gpu);
-        fault = send_out(chosen, order, &offset);
+        fault = send_out(chosen, order);
         free((void *)all.chunks);
     }
-    staging_give_back(order->staging, offset);
     return fault;
 }
 
@@ -162,10 +160,10 @@ bool move_make_room(int gpu, int64_t bytes) {
     return moved >= bytes || gpu_has_room(gpu, bytes);
 }
 
-static const char *hold_on(int gpu, const struct order *order, int64_t *offset) {
+static const char *hold_on(int gpu, const struct order *order) {
     if (!gpu_enter(gpu)) return NULL;
     struct ranking all = rank_chunks(gpu, ON_GPU);
-    const char *fault = send_out(all, order, offset);
+    const char *fault = send_out(all, order);
     for (size_t i = 0; i < all.count; i++) {
         all.chunks[i]->is_held = all.chunks[i]->place != ON_GPU;
         if (all.chunks[i]->is_held) *ledger_note(gpu, HELD) += all.chunks[i]->size;
@@ -176,14 +174,13 @@ static const char *hold_on(int gpu, const struct order *order, int64_t *offset) 
 }
 
 const char *move_hold(const struct order *order) {
-    int64_t offset = 0, movable = 0;
+    int64_t movable = 0;
     const char *fault = is_held ? NULL : pause_to_move_out(order->deadline);
     for (int gpu = 0; gpu < gpu_count(); gpu++) movable += ledger_own(gpu, SPILLABLE);
     if (!fault && movable > order->bytes) fault = "it has grown, and does not fit in host memory";
     is_held |= !fault;
-    for (int gpu = 0; gpu < gpu_count() && !fault; gpu++) fault = hold_on(gpu, order, &offset);
+    for (int gpu = 0; gpu < gpu_count() && !fault; gpu++) fault = hold_on(gpu, order);
     if (is_held) staging_unregister();
-    staging_give_back(order->staging, offset);
     return fault;
 }
 

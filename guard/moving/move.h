@@ -13,7 +13,7 @@ void move_end_turn(void);
 struct order {
     int gpu;
     int64_t bytes, deadline;
-    int staging; /* a file, or -1 */
+    struct staging *staging;
 };
 
 const char *move_out(const struct order *order);  /* at least that much, coldest first */

@@ -22,6 +22,7 @@
 #include "moving/ipc.h"
 #include "moving/move.h"
 #include "moving/regions.h"
+#include "moving/staging.h"
 
 static _Atomic bool has_started;
 static _Atomic enum { IDLE, WORKING, EXITING } state;
@@ -78,7 +79,7 @@ static const struct {
 } orders[] = {{"trim", trim},      {"spill", move_out}, {"return", move_back},
               {"swap", move_swap}, {"hold", move_hold}, {"wake", move_wake}};
 
-static const char *carry_out(const char *line, int staging) {
+static const char *carry_out(const char *line, struct staging *staging) {
     for (size_t i = 0; i < sizeof orders / sizeof *orders; i++) {
         char *rest = (char *)after_word(line, orders[i].verb);
         if (!rest || !(gate_is_fitted || orders[i].carry_out == trim)) continue;
@@ -119,11 +120,13 @@ static bool take_an_order(void) {
     char line[128];
     enum tidings tidings = daemon_await(&connection, 0);
     if (tidings != A_MESSAGE) return tidings == SILENCE;
-    struct descriptor staging = descriptor_keep(daemon_peek_descriptor(&connection));
+    struct staging staging;
+    staging_receive(&staging, connection.number);
     bool is_whole = daemon_receive(&connection, line, sizeof line, &(struct patience){0}, TICK_MS);
-    const char *fault = is_whole ? carry_out(line, staging.number ?: -1) : NULL;
-    descriptor_close(&staging);
-    return is_whole && daemon_send(&connection, "%s\n", fault ? fault : "done");
+    const char *fault = is_whole ? carry_out(line, &staging) : NULL;
+    bool is_answered = is_whole && daemon_send(&connection, "%s\n", fault ? fault : "done");
+    staging_close(&staging);
+    return is_answered;
 }
 
 static void call_daemon(void) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,7 +11,7 @@
 #include "loading/loader.h"
 #include "moving/chunks.h"
 
-/* Clearing a piece takes several times as long as copying it, so threads take turns on the bus. */
+/* Getting a piece ready takes longer than copying it, so threads take turns on the bus. */
 #define PIECE_SIZE (128 * MIB)
 enum { THREADS = 8, SMALLEST_PAGE = 4096 };
 
@@ -114,37 +115,51 @@ static void fill_in_threads(struct piece *end) {
 }
 
 /* Returns how many of the chunks it took. */
-static size_t add_piece(int file, int64_t *offset, int64_t room, struct chunk **chunks,
-                        size_t count) {
-    struct piece piece = {.gpu = chunks[0]->block->gpu, .next = pieces};
-    for (; piece.count < count && piece.size + chunks[piece.count]->size <= min(room, PIECE_SIZE);
+static size_t add_piece(struct file *file, struct chunk **chunks, size_t count) {
+    struct piece piece = {chunks[0]->block->gpu, file->memory + file->used, .next = pieces};
+    int64_t room = min(file->size - file->used, PIECE_SIZE);
+    for (; piece.count < count && piece.size + chunks[piece.count]->size <= room;
          piece.size += chunks[piece.count++]->size)
         piece.stays[piece.count] = (struct stay){chunks[piece.count], piece.size};
     struct piece *kept = piece.count ? malloc(sizeof piece) : NULL;
-    if (kept)
-        piece.memory = mmap(NULL, piece.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, *offset);
-    if (!kept || piece.memory == MAP_FAILED) {
-        free(kept);
-        return 0;
-    }
-    madvise(piece.memory, piece.size, MADV_DONTFORK);
+    if (!kept) return 0;
     *kept = piece;
     pieces = kept;
-    *offset += piece.size;
+    file->used += piece.size;
     return piece.count;
 }
 
-void staging_fill(int file, int64_t *offset, struct chunk **chunks, size_t count) {
-    struct stat status;
+void staging_fill(struct staging *staging, struct chunk **chunks, size_t count) {
     struct piece *earlier = pieces;
-    if (file < 0 || fstat(file, &status) != 0) return;
-    for (size_t taken = 1; count && taken; chunks += taken, count -= taken)
-        taken = add_piece(file, offset, status.st_size - *offset, chunks, count);
+    for (struct file *file = staging->files; file < staging->files + staging->count; file++)
+        for (size_t taken = 1; count && taken; chunks += taken, count -= taken)
+            taken = add_piece(file, chunks, count);
     fill_in_threads(earlier);
 }
 
-void staging_give_back(int file, int64_t offset) {
-    if (file >= 0) (void)!ftruncate(file, offset);
+void staging_receive(struct staging *staging, int socket) {
+    int numbers[MOST_ENCLOSED];
+    int count = descriptors_receive(socket, numbers, MOST_ENCLOSED, &(char){0}, 1, MSG_PEEK);
+    staging->count = 0;
+    for (int i = 0; i < count; close(numbers[i++])) {
+        struct stat file;
+        if (fstat(numbers[i], &file) != 0) continue;
+        char *memory = mmap(NULL, file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, numbers[i], 0);
+        if (memory == MAP_FAILED) continue;
+        madvise(memory, file.st_size, MADV_DONTFORK);
+        staging->files[staging->count++] = (struct file){memory, file.st_size, 0};
+    }
+}
+
+/* The rest of the file keeps it alive. */
+static void give_back(char *memory, int64_t size) {
+    madvise(memory, size, MADV_REMOVE);
+    munmap(memory, size);
+}
+
+void staging_close(struct staging *staging) {
+    for (struct file *file = staging->files; file < staging->files + staging->count; file++)
+        if (file->used < file->size) give_back(file->memory + file->used, file->size - file->used);
 }
 
 static bool copy_in(const struct chunk *chunk, const char *from) {
@@ -184,8 +199,7 @@ bool staging_land_some(void) {
         stay->chunk = NULL;
     }
     unregister_piece(piece);
-    madvise(piece->memory, piece->size, MADV_REMOVE); /* other pieces keep the file alive */
-    munmap(piece->memory, piece->size);
+    give_back(piece->memory, piece->size);
     pieces = piece->next;
     free(piece);
     return true;

@@ -1,16 +1,27 @@
-/* The driver makes host memory ten times more slowly than the bus fills it. So chunks first go to a
- * file that the daemon has made, which frees the GPU, and land from there while the owner works.
+/* The driver makes host memory ten times more slowly than the bus fills it. So chunks first go to
+ * files that the daemon has made, which frees the GPU, and land from there while the owner works.
  * The gate stays closed until the last has landed. */
 #pragma once
 
 #include "moving/blocks.h"
 
-/* The chunks are on one GPU. Stages them in order, as far as the file has room from `*offset` on,
- * which it advances. Those that it could not stage are as they were. */
-void staging_fill(int file, int64_t *offset, struct chunk **chunks, size_t count);
+/* The files that came with one order. */
+struct staging {
+    int count;
+    struct file {
+        char *memory;
+        int64_t size, used;
+    } files[MOST_ENCLOSED];
+};
 
-/* Gives back what was not needed of the file. */
-void staging_give_back(int file, int64_t offset);
+/* Maps those that come with the message that waits on that socket, and keeps no descriptor. */
+void staging_receive(struct staging *staging, int socket);
+
+/* Stages the chunks, which are on one GPU, as far as there is room. The others are as they were. */
+void staging_fill(struct staging *staging, struct chunk **chunks, size_t count);
+
+/* Gives back what was not used. */
+void staging_close(struct staging *staging);
 
 bool staging_is_empty(void);
 

@@ -15,6 +15,7 @@ from sublet_statemachine.actions import (
     Wait,
 )
 from sublet_statemachine.claims import serve_claims
+from sublet_statemachine.host_budget import staging_to_keep
 from sublet_statemachine.outcomes import attend_to_suspensions, conclude
 from sublet_statemachine.plan import Plan
 from sublet_statemachine.returns import bring_back
@@ -29,12 +30,13 @@ FREEZE_SECONDS = 2
 
 @dataclass(frozen=True)
 class Decision:
-    """Each mapping is by GPU, and replaces that of the turn before."""
+    """Each mapping is by GPU. All but the actions replaces that of the turn before."""
 
     actions: Sequence[Action]
     frozen_until: Mapping[str, float]  # nobody may allocate there without asking
     unlent: Mapping[str, int]  # free memory that is kept from borrowers, beyond the headroom
     looks: Mapping[str, float]  # look again soon, and closely, once that much is free
+    staging: int  # host memory to keep ready for a spill
 
 
 def decide(snapshot: Snapshot, now: float) -> Decision:
@@ -48,7 +50,7 @@ def decide(snapshot: Snapshot, now: float) -> Decision:
     claims = _claims_afterwards(plan)
     looks = _levels(plan, claims) | dict.fromkeys(unmeasured | suspect, 0.0)
     freezes = dict(sorted(_freezes(plan, claims)))  # the latest of each GPU's counts
-    return Decision(plan.actions, freezes, plan.arriving(), looks)
+    return Decision(plan.actions, freezes, plan.arriving(), looks, staging_to_keep(plan))
 
 
 def _claims_afterwards(plan: Plan) -> dict[str, tuple[Claim, bool]]:

@@ -10,6 +10,7 @@ from sublet_statemachine.sizes import GIB, MIB, format_size
 # What must stay free besides, as the processes go on allocating.
 CGROUP_MARGIN = 256 * MIB
 NODE_MARGIN = GIB
+MOST_STAGING = 16 * GIB
 
 
 class HostBudget:
@@ -99,6 +100,19 @@ class HostBudget:
         for cgroup, left in {c: n for pid in pids for c, n in rooms.get(pid, {}).items()}.items():
             left -= sum(n for pid, n in self._charged.items() if cgroup in rooms.get(pid, ()))
             yield left - CGROUP_MARGIN, f"its memory limit leaves only {_size(left)} on the host"
+
+
+def staging_to_keep(plan: Plan) -> int:
+    """Pages that are not in use can take ten times as long to clear as to fill, so some lie ready.
+
+    They are bounded by what could be reclaimed, and give way when the node's memory runs short.
+    """
+    usages = plan.snapshot.usages.values()
+    if not (borrowed := sum(each.borrowed for usage in usages for each in usage.spillers)):
+        return 0
+    host = plan.snapshot.host
+    budget_left = host.budget - HostBudget(plan).used
+    return max(0, min(borrowed, MOST_STAGING, budget_left // 2, host.available // 8))
 
 
 def _size(size: int) -> str:

@@ -24,7 +24,7 @@ class Suspension:
 @dataclass(frozen=True)
 class HostMemory:
     budget: int
-    available: int
+    available: int  # staging that lies ready included
     # For each process of a borrower that may be parked: what each of its limited cgroups has left.
     cgroup_rooms: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
 

@@ -71,6 +71,20 @@ def test_a_tenants_memory_limit_bounds_only_what_the_driver_moves():
     assert suspend.keeps_contexts and suspend.held == suspend.pids
 
 
+@pytest.mark.parametrize(
+    ("tenant", "host", "gib"),
+    [
+        (spiller("a", 1, 6), HOST, 5),
+        (spiller("a", 6, 6), HOST, 0),
+        (holding("a", 1, 6), HOST, 0),
+        (spiller("a", 1, 6, spilled=2), replace(HOST, budget=8 * GIB), 3),
+        (spiller("a", 1, 6), replace(HOST, available=8 * GIB), 1),
+    ],
+)
+def test_staging_lies_ready_for_what_could_spill_as_far_as_the_host_can_spare_it(tenant, host, gib):
+    assert decided(usage(0, OWNER, tenant), host=host).staging == gib * GIB
+
+
 def suspender(name, size, pid):
     return holding(name, 1, process(size, pid=pid), on_reclaim=OnReclaim.SUSPEND)
 

@@ -5,7 +5,7 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sublet.actions.staging import Staging
@@ -43,9 +43,9 @@ class _Line:
 
 
 class Orders:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, staging: Staging) -> None:
         self._lines: defaultdict[str, dict[int, _Line]] = defaultdict(dict)
-        self._staging = Staging(is_simulated=bool(node.settings.simulate))
+        self._staging = staging
         node.tenants.on_departure.append(self._forget)
 
     def _forget(self, tenant: Tenant) -> None:
@@ -74,7 +74,7 @@ class Orders:
         await self.until_listening(
             tenant, pid, min(order.deadline, time.monotonic() + CALL_SECONDS)
         )
-        async with self._staging.file_for(order.staged) if order.staged else nullcontext() as file:
+        async with self._staging.files_for(order.staged) as files:
             if not (line := self._lines.get(tenant.id, {}).get(pid)):
                 raise OrderError("the process has ended")
             seconds = max(0, order.deadline - time.monotonic())
@@ -83,7 +83,7 @@ class Orders:
             text = f"{order.verb} {order.size} {round(seconds * 800)} {gpu}\n"
             answer = line.answer = asyncio.get_running_loop().create_future()
             with suppress(OSError):  # `serve` is about to find that out
-                socket.send_fds(line.connection, [text.encode()], [] if file is None else [file])
+                socket.send_fds(line.connection, [text.encode()], files)
         try:
             await asyncio.wait_for(answer, seconds)
         except TimeoutError:

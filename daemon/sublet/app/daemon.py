@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from sublet.actions.deeds import Deeds
 from sublet.actions.orders import Orders
+from sublet.actions.staging import Staging
 from sublet.api import control, http, operator
 from sublet.api.guards import GuardSockets
 from sublet.app.state_folder import take_state_dir
@@ -53,13 +54,15 @@ class Daemon:
         self.settings = settings
         self.node = node = Node(settings, driver_files.load(settings), Reporter())
         self.admission = Admission(node)
-        nvml, orders = Nvml(), Orders(node)
+        staging = Staging(is_simulated=bool(settings.simulate))
+        nvml, orders = Nvml(), Orders(node, staging)
         self.discovery = Discovery(node, nvml)
         self.survey = Survey(node, nvml, orders.taken_by)
         self.lifetimes = Lifetimes(node)
         self.mps = Mps(node)
         self.limits = DriverLimits(node, nvml)
-        self.enforcer = Enforcer(node, self.survey, Deeds(node, self.survey, orders, self.mps))
+        deeds = Deeds(node, self.survey, orders, self.mps)
+        self.enforcer = Enforcer(node, self.survey, deeds, staging)
         GuardSockets(node, self.survey, self.enforcer, self.mps, orders)
         containers = Containers(node, self.admission, self.lifetimes, self.limits, self.mps)
         socket = settings.nri_socket

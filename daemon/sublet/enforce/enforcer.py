@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Mapping
 
 from sublet.actions.deeds import Deeds
+from sublet.actions.staging import Staging
 from sublet.enforce.claims import GuardClaims
 from sublet.enforce.narrator import Narrator
 from sublet.guard.messages import RETRY
@@ -33,11 +34,12 @@ STALLED_SECONDS = 30  # a turn waits for nothing that has no deadline
 
 
 class Enforcer:
-    def __init__(self, node: Node, survey: Survey, deeds: Deeds) -> None:
+    def __init__(self, node: Node, survey: Survey, deeds: Deeds, staging: Staging) -> None:
         self._node = node
         self._survey = survey
         self._deeds = deeds
-        self._snapshots = Snapshots(node)
+        self._staging = staging
+        self._snapshots = Snapshots(node, lambda: staging.ready)
         self._agenda = Agenda(started_at=time.monotonic())
         self._narrator = Narrator(node, self._agenda)
         self._turned_at = time.monotonic()
@@ -82,6 +84,7 @@ class Enforcer:
     def _act(self, decision: Decision, now: float) -> None:
         for uuid, gpu in self._node.gpus.items():
             gpu.page.protect(decision.frozen_until.get(uuid, 0), decision.unlent.get(uuid, 0))
+        self._staging.keep_ready(decision.staging, may_grow=not self._agenda.claims)
         for action in decision.actions:
             self._agenda.take(action, now)
             try:

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 from sublet.node.node import Node
@@ -19,11 +18,12 @@ from sublet_statemachine.usage import Usage
 
 # The guard gives up at the claim timeout; it should hear the reason before that.
 DEADLINE_SHARE = 0.9
-HOST_SECONDS = 0.25  # how old the figures of host memory may be while a claim is open
+HOST_SECONDS = 0.25  # how old the figures of host memory may be
 
 
 class Snapshots:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, staging_ready: Callable[[], int]) -> None:
+        self._staging_ready = staging_ready
         self._node = node
         self._budget = node.settings.host_budget or host_memory.node_memory("MemTotal") // 2
         self._host = HostMemory(self._budget, 0)
@@ -48,9 +48,7 @@ class Snapshots:
         """Why a tenant that has given way cannot have that much of the host in place of its GPU."""
         if tenant.fraction.on_reclaim is OnReclaim.TERMINATE:
             return "this tenant has no use of host memory"
-        snapshot = self.take(agenda)
-        host = replace(snapshot.host, available=host_memory.node_memory("MemAvailable"))
-        return HostBudget(Plan(replace(snapshot, host=host), time.monotonic())).lack(size, {})
+        return HostBudget(Plan(self.take(agenda), time.monotonic())).lack(size, {})
 
     def _suspensions(self) -> Iterator[Suspension]:
         for tenant in list(self._node.tenants.with_suspensions):
@@ -80,7 +78,8 @@ class Snapshots:
         ]
         pids = {process.pid for holding in holdings for process in holding.processes}
         is_old = time.monotonic() - self._host_read_at > HOST_SECONDS
-        if pids and (is_old or not pids <= self._host.cgroup_rooms.keys()):
+        is_needed = any(usage.spillers for usage in usages.values())
+        if is_needed and (is_old or not pids <= self._host.cgroup_rooms.keys()):
             known = {} if is_old else self._host.cgroup_rooms
             room_in = cache(host_memory.room_in)
             rooms = {
@@ -91,7 +90,7 @@ class Snapshots:
                 }
                 for pid in pids - known.keys()
             }
-            available = host_memory.node_memory("MemAvailable")
+            available = host_memory.node_memory("MemAvailable") + self._staging_ready()
             self._host = HostMemory(self._budget, available, {**known, **rooms})
             self._host_read_at = time.monotonic() if is_old else self._host_read_at
         return self._host
