@@ -161,25 +161,29 @@ static bool recount(struct attempt *attempt) {
     return true;
 }
 
-bool attempt_host_memory(int gpu, int64_t bytes) {
+/* A borrower that has not given way has no reason to wait for a daemon that is away. */
+static bool ask_for_host_memory(int gpu, int64_t bytes, bool is_owed) {
     struct attempt attempt = {.gpu = gpu, .bytes = bytes};
     char reply[LONGEST_REASON];
-    while (!past_deadline(&attempt) && !ask(&attempt, "overflow", reply, sizeof reply))
+    while (!past_deadline(&attempt) && (is_owed || gpu_is_watched(gpu)) &&
+           !ask(&attempt, is_owed ? "overflow" : "regrow", reply, sizeof reply) && is_owed)
         sleep_us(50000);
-    if (attempt.claim.number && !attempt.granted) complain("%s", reply);
+    if (attempt.claim.number && !attempt.granted && is_owed) complain("%s", reply);
     drop_claim(&attempt);
     return attempt.granted;
 }
 
+bool attempt_host_memory(int gpu, int64_t bytes) { return ask_for_host_memory(gpu, bytes, true); }
+
 static bool overflow(struct attempt *attempt) {
     int gpu = attempt->gpu;
-    if (!attempt->may_overflow || attempt->on_host || !has_given_way[gpu] ||
-        own_size(gpu) + attempt->bytes > peaks[gpu] + PEAK_SLACK ||
+    if (!attempt->may_overflow || own_size(gpu) + attempt->bytes > peaks[gpu] + PEAK_SLACK ||
         ledger_usage(gpu).total + attempt->bytes > share_of(gpu)->limit)
         return false;
     drop_claim(attempt);
     int64_t room = max(0, gpu_free(gpu) - tenant.gpu_pages[gpu]->headroom);
-    return attempt->on_host = attempt_host_memory(gpu, attempt->bytes - min(room, attempt->bytes));
+    attempt->on_host = ask_for_host_memory(gpu, max(0, attempt->bytes - room), has_given_way[gpu]);
+    return attempt->on_host;
 }
 
 static bool wait_outside(struct attempt *attempt, enum verdict verdict) {

@@ -1,9 +1,11 @@
 """Whether the host can take more, since surviving a reclaim must never cause an OOM kill."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from sublet_statemachine.actions import Deed, Spill, Suspend
+from sublet_statemachine.agenda import LATELY_SECONDS
 from sublet_statemachine.plan import Plan
 from sublet_statemachine.sizes import GIB, MIB, format_size
 
@@ -100,6 +102,19 @@ class HostBudget:
         for cgroup, left in {c: n for pid in pids for c, n in rooms.get(pid, {}).items()}.items():
             left -= sum(n for pid, n in self._charged.items() if cgroup in rooms.get(pid, ()))
             yield left - CGROUP_MARGIN, f"its memory limit leaves only {_size(left)} on the host"
+
+
+def why_no_overflow(plan: Plan, tenant: str, gpu: str, size: int, is_owed: bool) -> str | None:
+    """Whether memory that a borrower has had before may lie on the host, now that the GPU is full.
+
+    It is owed that if it has given way. A reclaim also takes what others had freed for a moment.
+    """
+    usage, agenda = plan.usages.get(gpu), plan.agenda
+    if not usage or not any(each.tenant == tenant for each in usage.spillers):
+        return "this tenant has no use of host memory"
+    if not is_owed and plan.now - agenda.claimed_at.get(gpu, -math.inf) > LATELY_SECONDS:
+        return "no reclaim has taken its room"
+    return HostBudget(plan).lack(size, {})
 
 
 def staging_to_keep(plan: Plan) -> int:

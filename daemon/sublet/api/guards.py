@@ -97,9 +97,11 @@ class _TenantSocket:
             self._node.reporter.refused_allocation(self._tenant.id, uuid)
         elif verb == "orders" and await self._is_member(connection):
             await self._sockets.orders.serve(self._tenant, peer_of(connection).pid, connection)
-        elif verb == "overflow":
+        elif verb in ("overflow", "regrow"):
             await self._sockets.survey.fresh_look(self._node.gpus.of(self._tenant), MEASURE_SECONDS)
-            why = self._sockets.enforcer.why_no_overflow(self._tenant, size)
+            why = self._sockets.enforcer.why_no_overflow(
+                self._tenant, uuid, size, verb == "overflow"
+            )
             connection.send(f"{f'the GPU is full, and {why}' if why else RETRY}\n".encode())
         elif verb == "claim" and await self._is_member(connection) and uuid in self._node.gpus:
             claim = self._sockets.claims.open(self._tenant, uuid, size)

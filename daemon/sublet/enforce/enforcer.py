@@ -25,6 +25,8 @@ from sublet_statemachine.actions import (
 )
 from sublet_statemachine.agenda import Agenda, Outcome
 from sublet_statemachine.decide import Decision, decide
+from sublet_statemachine.host_budget import why_no_overflow
+from sublet_statemachine.plan import Plan
 from sublet_statemachine.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -53,8 +55,9 @@ class Enforcer:
     def snapshot(self) -> Snapshot:
         return self._snapshots.take(self._agenda)
 
-    def why_no_overflow(self, tenant: Tenant, size: int) -> str | None:
-        return self._snapshots.why_no_overflow(self._agenda, tenant, size)
+    def why_no_overflow(self, tenant: Tenant, gpu: str, size: int, is_owed: bool) -> str | None:
+        plan = Plan(self.snapshot(), time.monotonic())
+        return why_no_overflow(plan, tenant.id, gpu, size, is_owed)
 
     async def run(self) -> None:
         self._survey.start_glancing()

@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 from sublet.node.node import Node
-from sublet.node.tenant import Tenant
 from sublet.system import host_memory
 from sublet.system.procfs import Handle
 from sublet_statemachine.agenda import Agenda
 from sublet_statemachine.fraction import OnReclaim
-from sublet_statemachine.host_budget import HostBudget
-from sublet_statemachine.plan import Plan
 from sublet_statemachine.snapshot import HostMemory, Policy, Snapshot, Suspension
 from sublet_statemachine.usage import Usage
 
@@ -43,12 +40,6 @@ class Snapshots:
         usages = {uuid: gpu.usage for uuid, gpu in self._node.gpus.items() if gpu.usage}
         suspensions = list(self._suspensions()) if self._node.gpus.driver else []
         return Snapshot(usages, suspensions, self._read_host(usages, agenda), agenda, self.policy)
-
-    def why_no_overflow(self, agenda: Agenda, tenant: Tenant, size: int) -> str | None:
-        """Why a tenant that has given way cannot have that much of the host in place of its GPU."""
-        if tenant.fraction.on_reclaim is OnReclaim.TERMINATE:
-            return "this tenant has no use of host memory"
-        return HostBudget(Plan(self.take(agenda), time.monotonic())).lack(size, {})
 
     def _suspensions(self) -> Iterator[Suspension]:
         for tenant in list(self._node.tenants.with_suspensions):

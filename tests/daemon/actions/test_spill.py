@@ -31,6 +31,17 @@ def test_spilled_bytes_count_towards_the_limit_until_they_are_freed(scene):
     assert scene.borrower.plain(11 * UNIT) == OK
 
 
+@pytest.mark.parametrize(
+    ("taken", "result"), [(4 * UNIT + 64 * MIB, OUT_OF_MEMORY), (8 * UNIT, OK)]
+)
+def test_another_borrower_gets_again_what_it_had_freed_only_after_a_reclaim(scene, taken, result):
+    scene = scene("spill", "--return-delay=3600")
+    other = scene.daemon.tenant("other", UNIT // 4, 4 * UNIT, "--on-reclaim=spill")
+    other.holding(2 * UNIT).free_all()
+    assert scene.owner.plain(taken) == OK
+    assert other.plain(2 * UNIT) == result
+
+
 def test_a_spill_waits_for_a_graph_capture_to_end(scene):
     scene = scene("spill")
     assert scene.borrower.begin_capture() == OK
