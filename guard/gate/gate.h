@@ -16,7 +16,7 @@ bool gate_try_to_enter(void);
 
 /* Brackets a long wait inside a hook. The second takes what the first returned. */
 int gate_step_out(void);
-void gate_step_in(int depth);
+void gate_step_in(int before);
 
 /* The program can start work that does not pass the gate, which is then never closed. */
 void gate_note_bypass(const char *how);

@@ -58,7 +58,7 @@ struct ranking rank_chunks(int gpu, enum place place) {
     for (struct block *block = blocks_newest(); block; block = block->older)
         for (struct chunk *chunk = block->chunks; chunk < block->chunks + block->count; chunk++) {
             chunk->coldness = 2 * NEVER_TOUCHED; /* if it is mapped nowhere */
-            if (block->gpu == gpu && !block->is_pinned && chunk->place == place)
+            if (block->gpu == gpu && !block->is_pinned && chunk->place == place && count < most)
                 chunks[count++] = chunk;
         }
     weigh_all();

@@ -249,7 +249,7 @@ RELEASES(cuGreenCtxDestroy, void *)
 
 /* A green context retains the primary one, which is therefore opened where the guard sees it. */
 CUresult cuGreenCtxCreate(void **green, void *resources, CUdevice device, unsigned flags) {
-    CUcontext primary;
+    CUcontext primary = NULL;
     CUresult result = cuDevicePrimaryCtxRetain(&primary, device);
     if (result != CUDA_SUCCESS) return result;
     result = real()->cuGreenCtxCreate(green, resources, device, flags);

@@ -56,13 +56,14 @@ static struct arena *arena_for(int gpu, CUpool pool, CUstream stream) {
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size, CUpool pool, CUstream stream) {
+    if (!address) return call_driver(address, size, pool, stream);
     struct pool_place place =
         pool ? place_of_pool(pool) : (struct pool_place){.gpu = gpu_of_stream(stream)};
     int gpu = place.gpu;
     if (place.is_managed) return allocate_managed(gpu, address, size, pool, stream);
     if (gpu < 0) return grow(gpu, size, address, size, pool, stream);
     pools_watch(gpu);
-    struct arena *arena = address && size ? arena_for(gpu, pool, stream) : NULL;
+    struct arena *arena = size ? arena_for(gpu, pool, stream) : NULL;
     if (arena) return arena_allocate(arena, address, size, stream);
 
     /* With room for the pool to grow by the whole size, there is nothing to ask it first. */

@@ -81,10 +81,11 @@ static bool can_move(const struct attempt *attempt, const struct allocation_prop
 
 CUresult cuMemCreate(CUhandle *handle, size_t size, const struct allocation_properties *properties,
                      unsigned long long flags) {
+    if (!handle) return real()->cuMemCreate(handle, size, properties, flags);
     int gpu = properties ? gpu_of_location(&properties->placement.location) : NO_GPU;
     struct attempt attempt = {.gpu = gpu, .kind = ALLOCATED, .bytes = round_up(size, 1)};
     struct block *block = NULL;
-    attempt.may_overflow = handle && !flags && can_move(&attempt, properties);
+    attempt.may_overflow = !flags && can_move(&attempt, properties);
     while (attempt_next(&attempt))
         attempt.result = attempt.may_overflow
                              ? block_create(&block, &attempt, properties)
@@ -105,7 +106,8 @@ CUresult cuMemRelease(CUhandle handle) {
 
 /* Libraries tell plain memory from mapped by this call's failure. */
 CUresult cuMemRetainAllocationHandle(CUhandle *handle, void *address) {
-    struct mapping *mapping = handle ? mapping_at((uintptr_t)address) : NULL;
+    if (!handle) return real()->cuMemRetainAllocationHandle(handle, address);
+    struct mapping *mapping = mapping_at((uintptr_t)address);
     if (mapping && mapping->origin != MAPPED_BY_PROGRAM) return CUDA_ERROR_INVALID_VALUE;
     if (mapping) *handle = (uintptr_t)mapping->block;
     CUresult result = mapping ? CUDA_SUCCESS : real()->cuMemRetainAllocationHandle(handle, address);

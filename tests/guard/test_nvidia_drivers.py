@@ -48,6 +48,9 @@ REASONS = {
         r"|MemPool(Set(Access|Attribute)|Export(Pointer|ToShareableHandle))"
         r"|MemDiscard(AndPrefetch)?BatchAsync|Mem(Prefetch|cpy)BatchAsync"
     ),
+    "it is a copy's 32-bit form, which passes the gate and only leaves no mark of heat": (
+        r"Memcpy(DtoD|DtoH|HtoD)(Async)?|MemsetD(8|32)"
+    ),
     "it takes no memory": (
         r"Ctx(GetLimit|GetCurrent|PopCurrent|FromGreenCtx|ResetPersistingL2Cache)|StreamGetCtx"
         r"|FuncIsLoaded|ModuleGetLoadingMode|(Module|Library)GetGlobal|LibraryGetManaged"
@@ -69,8 +72,9 @@ def table(name):
     text = re.search(rf"#define {name}\(X\)(.*?)\n\n", (ROOT / "guard/driver.h").read_text(), re.S)[
         1
     ]
-    twins = re.findall(r"WITH_PTSZ\(X, (\w+)", text)
-    return {*re.findall(r"\bX\((\w+)", text), *twins, *(f"{each}_ptsz" for each in twins)}
+    twins = re.findall(r"WITH(_PT..)\(X, (\w+)", text)
+    pairs = (name + end for suffix, name in twins for end in ("", suffix.lower()))
+    return {*re.findall(r"\bX\((\w+)", text), *pairs}
 
 
 def unexplained(names, also_suspect=()):

@@ -30,9 +30,20 @@ STRUCTURES = [
     ("location", "CUmemLocation", {"device_of_domain": "localized.deviceId"}),
     ("placement...", "CUmemPoolProps", {"allocation_type": "allocType", "location": "location"}),
     (
+        "pool_properties",
+        "CUmemPoolProps",
+        {"placement.handle_types": "handleTypes", "most_bytes": "maxSize", "usage": "usage"},
+    ),
+    (
         "allocation_properties",
         "CUmemAllocationProp",
-        {"placement.allocation_type": "type", "placement.location": "location"},
+        {
+            "placement.allocation_type": "type",
+            "placement.handle_types": "requestedHandleTypes",
+            "placement.location": "location",
+            "is_rdma_capable": "allocFlags.gpuDirectRDMACapable",
+            "usage": "allocFlags.usage",
+        },
     ),
     ("access", "CUmemAccessDesc", {"location": "location", "flags": "flags"}),
     ("instantiation...", "CUDA_GRAPH_INSTANTIATE_PARAMS", {"flags": "flags"}),
@@ -40,8 +51,30 @@ STRUCTURES = [
     (
         "allocation_node",
         "CUDA_MEM_ALLOC_NODE_PARAMS",
-        {"placement.location": "poolProps.location", "size": "bytesize", "address": "dptr"},
+        {"pool": "poolProps", "size": "bytesize", "address": "dptr"},
     ),
+    (
+        "kernel_call",
+        "CUDA_KERNEL_NODE_PARAMS_v1",
+        {"function": "func", "arguments": "kernelParams", "extra": "extra"},
+    ),
+    ("kernel_node", "CUDA_KERNEL_NODE_PARAMS_v2", {"call.extra": "extra", "kernel": "kern"}),
+    (
+        "copy_end...",
+        "CUDA_MEMCPY3D",
+        {"x": "srcXInBytes", "memory_type": "srcMemoryType", "device": "srcDevice"},
+    ),
+    (
+        "copy_node",
+        "CUDA_MEMCPY3D",
+        {"to.device": "dstDevice", "to.pitch": "dstPitch", "width": "WidthInBytes"},
+    ),
+    (
+        "fill_node",
+        "CUDA_MEMSET_NODE_PARAMS",
+        {"address": "dst", "element_size": "elementSize", "width": "width", "height": "height"},
+    ),
+    ("ipc_handle", "CUipcMemHandle", {"bytes": "reserved"}),
     ("nvml_memory", "nvmlMemory_t", {name: name for name in ("total", "free", "used")}),
     (
         "nvml_memory_v2",
@@ -57,7 +90,7 @@ STRUCTURES += [
     ("legacy_array_2d", "CUDA_ARRAY_DESCRIPTOR_v1", FLAT),
     ("legacy_array_3d", "CUDA_ARRAY3D_DESCRIPTOR_v1", DEEP),
 ]
-TAKES_A_BEGINNING = ("cuMemPoolCreate", "cuGraphInstantiateWithParams")
+TAKES_A_BEGINNING = "cuGraphInstantiateWithParams"
 HEADER = (ROOT / "guard/driver.h").read_text()
 
 
@@ -122,12 +155,7 @@ def test_every_function_has_nvidias_parameters(evaluate):
     }
 
 
-def test_no_hook_has_parameters_that_a_forwarder_would_lose(evaluate):
-    for name, (_, *parameters) in evaluate(OURS, ["HOOKS(SHAPE) SPILL_HOOKS(SHAPE)"]).items():
-        assert len(parameters) <= 6 and not [p for p in parameters if "float" in p], name
-
-
-def test_nor_has_any_function_that_passes_the_gate(evaluate, nvidia_files):
+def test_no_function_has_parameters_that_a_forwarder_would_lose(evaluate, nvidia_files):
     header = (nvidia_files / "include/cuda.h").read_text()
     names = set(re.findall(r"^\s*CUresult CUDAAPI (cu\w+) ?\(", header, re.MULTILINE))
     shapes = evaluate(THEIRS, [f"SHAPE({name})" for name in sorted(names)])
