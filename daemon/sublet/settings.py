@@ -81,3 +81,5 @@ class Settings:
     mps_timeout: float
     detach_mps: bool
     observe_only: bool
+    user_request: int | None
+    user_compute_request: int

@@ -1,7 +1,7 @@
 """Whether a tenant may start, and with how much of each GPU."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sublet_statemachine.fraction import Fraction, Mode, RefusedError
 from sublet_statemachine.modes import DrainCause, State
@@ -18,6 +18,7 @@ class Standing:
     requested: int
     drain_causes: frozenset[DrainCause] = frozenset()
     last_mode: Mode | None = None  # of tenants that have left, and may still hold memory
+    compute_requested: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,23 +52,10 @@ def admit(fraction: Fraction, standings: Mapping[str, Standing]) -> Admission:
     for uuid in fraction.uuids:
         standing = _find(uuid, standings)
         _check_mode(fraction, standing)
+        _check_time(fraction, standing)
         shares[uuid] = share_of(fraction, standing.gpu)
         warnings += _check_room(shares[uuid], standing)
     return Admission(shares, tuple(warnings))
-
-
-def place(fraction: Fraction, standings: Mapping[str, Standing]) -> Fraction:
-    """Assigns the first GPU that admits the fraction, preferring one that can guarantee it."""
-    admitted, refusals = [], []
-    for uuid in standings:
-        placed = replace(fraction, devices=(uuid,))
-        try:
-            admitted.append((bool(admit(placed, standings).warnings), placed))
-        except RefusedError as refusal:
-            refusals.append(str(refusal))
-    if not admitted:
-        raise RefusedError(". ".join(refusals) or "this node has no GPU")
-    return min(admitted, key=lambda choice: choice[0])[1]
 
 
 def _find(uuid: str, standings: Mapping[str, Standing]) -> Standing:
@@ -95,6 +83,15 @@ def _check_mode(fraction: Fraction, standing: Standing) -> None:
         raise RefusedError(
             f"mixed modes: {standing.gpu} is in {standing.state} mode and cannot run "
             f"{fraction.mode} until its tenants have left; use that mode or another GPU"
+        )
+
+
+def _check_time(fraction: Fraction, standing: Standing) -> None:
+    if standing.compute_requested + fraction.compute.request > 100:
+        raise RefusedError(
+            f"compute overcommitted: {standing.compute_requested}% of the time of {standing.gpu} "
+            f"is already guaranteed, so a compute request of {fraction.compute.request} does not "
+            "fit; lower it or use another GPU"
         )
 
 

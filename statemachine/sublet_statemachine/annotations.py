@@ -8,7 +8,7 @@ from enum import StrEnum
 from itertools import islice
 from typing import TypeVar
 
-from sublet_statemachine.fraction import Fraction, Mode, OnReclaim
+from sublet_statemachine.fraction import Compute, Fraction, Mode, OnReclaim, RefusedError
 from sublet_statemachine.sizes import parse_size, quote
 
 # A container's keys are the contract's prefix, its name, and one of these.
@@ -22,7 +22,10 @@ CONTAINER_SUFFIXES = (REQUEST, LIMIT, MODE, DEVICES)
 POD_PREFIX = "sublet/"
 ON_RECLAIM = POD_PREFIX + "on-reclaim"
 SM_LIMIT = POD_PREFIX + "sm-limit"
-POD_KEYS = (ON_RECLAIM, SM_LIMIT)
+COMPUTE_REQUEST = POD_PREFIX + "compute-request"
+COMPUTE_LIMIT = POD_PREFIX + "compute-limit"
+URGENT = POD_PREFIX + "urgent"
+POD_KEYS = (ON_RECLAIM, SM_LIMIT, COMPUTE_REQUEST, COMPUTE_LIMIT, URGENT)
 
 # KAI turns these into sizes before the Pod reaches a node, and leaves them on the Pod.
 KAI_PORTION = "gpu-fraction"
@@ -31,6 +34,7 @@ KAI_TARGET = "gpu-fraction-container-name"
 KAI_PORTION_LIMIT = "gpu-fraction.limit"
 KAI_CONTAINER_PORTION_LIMIT = "kai.scheduler/container.{}.gpu-memory.portion.limit"
 
+_POD_ENDS = tuple("/" + key.removeprefix(POD_PREFIX) for key in POD_KEYS if key != URGENT)
 _DEVICE = re.compile(r"(?:[^\s/=]+/[^\s/=]+=)?(?:GPU|MIG)-[^\s=]+")
 
 # Finding the closest spelling is slow, and a Pod's author chooses how much of it there is.
@@ -89,6 +93,12 @@ def read_container(annotations: Mapping[str, str], container: str, contract: Con
             f"and this Pod has none; set {contract.key(container, MODE)} to "
             f"'{Mode.SM_SHARING}' or remove the SM limit"
         )
+    compute = _compute_of(
+        read(COMPUTE_REQUEST, lambda text: _parse_percent(text, lowest=0)),
+        read(COMPUTE_LIMIT, _parse_percent),
+        read(URGENT, _parse_truth),
+        faults,
+    )
 
     refusals, forgiven = ([], faults) if contract.fail_open else (faults, [])
     # Upstream fails such a container even under fail-open, in the toolkit's hook.
@@ -109,8 +119,21 @@ def read_container(annotations: Mapping[str, str], container: str, contract: Con
         limit_is_portion=limit_is_portion,
         on_reclaim=on_reclaim or contract.on_reclaim,
         sm_limit=sm_limit if mode is Mode.SM_SHARING else None,
+        compute=compute,
     )
     return Reading(fraction, forgiven=tuple(forgiven))
+
+
+def _compute_of(
+    request: int | None, limit: int | None, urgent: bool | None, faults: list[str]
+) -> Compute:
+    if any(fault.startswith(COMPUTE_REQUEST) for fault in faults):
+        urgent = False  # one fault is enough
+    try:
+        return Compute(request or 0, limit or 100, bool(urgent))
+    except RefusedError as refusal:
+        faults.append(f"{COMPUTE_LIMIT if request else URGENT}: {refusal}")
+        return Compute(limit=limit or 100)
 
 
 def _has_size(annotations: Mapping[str, str], container: str, contract: Contract) -> bool:
@@ -185,13 +208,20 @@ def _parse_devices(text: str) -> tuple[str, ...]:
     return devices
 
 
-def _parse_percent(text: str) -> int:
-    percent = re.fullmatch(r"0*([1-9][0-9]?|100) ?%?", text.strip())
-    if not percent:
+def _parse_percent(text: str, lowest: int = 1) -> int:
+    percent = re.fullmatch(r"0*([1-9]?[0-9]|100) ?%?", text.strip())
+    if not percent or int(percent[1]) < lowest:
         raise ValueError(
-            f"invalid percent {quote(text)}: write a whole number from 1 to 100, such as '50'"
+            f"invalid percent {quote(text)}: write a whole number from {lowest} to 100, "
+            "such as '50'"
         )
     return int(percent[1])
+
+
+def _parse_truth(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise ValueError(f"invalid value {quote(text)}: write 'true' or 'false'")
+    return word == "true"
 
 
 def suspicious_keys(
@@ -217,7 +247,7 @@ def resembles_our_key(key: str, contract: Contract) -> bool:
     key = key.lower()
     return (
         key.startswith((contract.prefix.lower(), POD_PREFIX))
-        or key.endswith((*CONTAINER_SUFFIXES, "/on-reclaim", "/sm-limit"))
+        or key.endswith((*CONTAINER_SUFFIXES, *_POD_ENDS))
         or (key.startswith(contract.prefix.lower()[:-1]) and "gpu" in key)
     )
 

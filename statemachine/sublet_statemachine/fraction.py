@@ -22,6 +22,34 @@ class OnReclaim(StrEnum):
 
 
 @dataclass(frozen=True)
+class Compute:
+    """In percent of the time of each of a tenant's GPUs."""
+
+    request: int = 0
+    limit: int = 100
+    urgent: bool = False
+
+    def __post_init__(self) -> None:
+        if self.request > self.limit:
+            raise RefusedError(
+                f"compute request above limit: {self.request} is more than {self.limit}; "
+                "raise the compute limit or lower the compute request"
+            )
+        if self.urgent and not self.request:
+            raise RefusedError(
+                "urgent needs a compute request, within which its work goes first; add one"
+            )
+
+    def __bool__(self) -> bool:
+        return self.request > 0 or self.limit < 100
+
+    def __str__(self) -> str:
+        terms = [f"compute request {self.request}%"] if self.request else []
+        terms += [f"compute limit {self.limit}%"] if self.limit < 100 else []
+        return ", ".join([*terms, "urgent"] if self.urgent else terms)
+
+
+@dataclass(frozen=True)
 class Fraction:
     request: int
     limit: int
@@ -32,6 +60,7 @@ class Fraction:
     limit_is_portion: bool = False
     on_reclaim: OnReclaim = OnReclaim.SPILL
     sm_limit: int | None = None  # percent
+    compute: Compute = Compute()
 
     def __post_init__(self) -> None:
         if self.request > self.limit:

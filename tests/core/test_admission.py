@@ -4,21 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sublet_statemachine.admission import Share, Standing, admit, place, share_of
-from sublet_statemachine.fraction import Fraction, Mode, RefusedError
+from sublet_statemachine.admission import Share, admit, share_of
+from sublet_statemachine.fraction import Compute, Mode, RefusedError
 from sublet_statemachine.modes import DrainCause, State
 from support import GIB, MIB
+from support.standings import fraction, standing
 from support.usages import gpu
-
-
-def standing(index=0, state=State.IDLE, requested=0, drain_causes=(), mig=False):
-    """A GPU of 16Gi, of which the driver keeps 1Gi."""
-    card = gpu(index, capacity=15 * GIB, mig=mig)
-    return {card.uuid: Standing(card, state, requested, frozenset(drain_causes))}
-
-
-def fraction(request, limit=None, devices=("GPU-0",), **terms):
-    return Fraction(request, limit or request, devices=devices, **terms)
 
 
 def portion(size, **terms):
@@ -97,32 +88,17 @@ def test_several_gpus_admit_all_or_none():
         admit(wanted, standing(0, requested=13 * GIB) | standing(1))
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "chosen"),
-    [
-        ({}, {}, "GPU-0"),
-        ({"requested": 13 * GIB}, {}, "GPU-1"),
-        ({"state": State.SM_SHARING}, {}, "GPU-1"),
-        ({"requested": 12 * GIB}, {}, "GPU-1"),
-        ({"requested": 12 * GIB}, {"state": State.DRAINING}, "GPU-0"),
-    ],
-)
-def test_place_takes_the_first_gpu_that_can_keep_the_guarantee(first, second, chosen):
-    node = standing(0, **first) | standing(1, **second)
-    assert place(fraction(4 * GIB, devices=()), node).devices == (chosen,)
-
-
-def test_place_gives_the_reason_of_each_gpu():
-    node = standing(0, requested=16 * GIB) | standing(1, State.SM_SHARING)
-    with pytest.raises(RefusedError, match=r"overcommitted: GPU 0.*mixed modes: GPU 1"):
-        place(fraction(GIB), node)
-    with pytest.raises(RefusedError, match="no GPU"):
-        place(fraction(GIB), {})
-
-
 def test_only_a_tenant_of_the_same_mode_follows_one_whose_memory_is_still_returning():
     [(uuid, emptying)] = standing(state=State.DRAINING).items()
     standings = {uuid: replace(emptying, last_mode=Mode.TIME_SLICING)}
     assert admit(fraction(GIB), standings).shares
     with pytest.raises(RefusedError, match="still leaving, and had the other mode"):
         admit(fraction(GIB, mode=Mode.SM_SHARING), standings)
+
+
+def test_compute_requests_are_admitted_up_to_the_whole_gpu():
+    [(uuid, empty)] = standing().items()
+    standings = {uuid: replace(empty, compute_requested=70)}
+    assert admit(fraction(GIB, compute=Compute(30)), standings).shares
+    with pytest.raises(RefusedError, match="70% of the time of GPU 0 is already guaranteed"):
+        admit(fraction(GIB, compute=Compute(31)), standings)

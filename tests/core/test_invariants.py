@@ -9,8 +9,6 @@ from collections import Counter
 from contextlib import suppress
 from copy import deepcopy
 
-import pytest
-
 from sublet_statemachine.actions import (
     Deed,
     Deny,
@@ -340,8 +338,8 @@ class History:
                 world.programs = {pid: p for pid, p in world.programs.items() if not p.is_ending}
 
 
-@pytest.mark.parametrize("batch", range(4))
-def test_the_invariants_hold_through_whole_histories(batch):
-    seen = sum((History(f"{batch}-{number}").play() for number in range(30)), Counter())
+def test_the_invariants_hold_through_whole_histories():
+    seeds = (f"{batch}-{number}" for batch in range(4) for number in range(30))
+    seen = sum((History(seed).play() for seed in seeds), Counter())
     everything = Spill, Suspend, Terminate, Return, Resume, Settle, Trim, Swap, Skip, Withhold, Deny
     assert all(seen[each] for each in (*everything, Retry, "failure", "restart")), seen

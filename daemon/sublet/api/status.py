@@ -65,6 +65,7 @@ def _gpu(gpu: ManagedGpu, usage: Usage | None) -> dict[str, Any]:
         "total_bytes": spec.total,
         "capacity_bytes": spec.capacity,
         "guaranteed_bytes": gpu.standing.requested,
+        "compute_guaranteed": gpu.compute_requested,
         "free_bytes": usage and usage.free,
         "borrowed_bytes": usage and usage.borrowed,
         "unattributed_bytes": usage and usage.unattributed,
@@ -76,6 +77,7 @@ def _gpu(gpu: ManagedGpu, usage: Usage | None) -> dict[str, Any]:
 
 def _tenant(tenant: Tenant, uuid: str, holding: Holding | None) -> dict[str, Any]:
     processes = holding.processes if holding else ()
+    compute, use = tenant.fraction.compute, tenant.binding.time.get(uuid)
     return {
         "name": tenant.name,
         "request_bytes": tenant.shares[uuid].request,
@@ -87,6 +89,14 @@ def _tenant(tenant: Tenant, uuid: str, holding: Holding | None) -> dict[str, Any
         "priority": tenant.grant.priority,
         "mode": tenant.fraction.mode,
         "sm_limit": tenant.fraction.sm_limit,
+        "compute_request": compute.request or None,
+        "compute_limit": compute.limit if compute.limit < 100 else None,
+        "urgent": compute.urgent,
+        "compute_used_percent": use and round(use.used_percent, 1),
+        "compute_held_percent": use and round(use.held_percent, 1),
+        "compute_used_seconds": use and round(use.used_seconds, 3),
+        "compute_held_seconds": use and round(use.held_seconds, 3),
+        "compute_request_met": use.is_request_met if use and compute.request else None,
         "on_reclaim": tenant.fraction.on_reclaim,
         "enforced_by": tenant.enforced_by,
         "pids": [process.pid for process in processes],

@@ -29,6 +29,19 @@ LONGEST_NAME = 253
 )
 @option("--mode", type=click.Choice([m.value for m in Mode]), default=Mode.TIME_SLICING.value)
 @option("--sm-limit", type=click.IntRange(1, 100), help="Percent of the SMs, for sm-sharing.")
+@option(
+    "--compute-request",
+    type=click.IntRange(0, 100),
+    default=0,
+    help="Percent of each GPU's time that it gets whenever it has work.",
+)
+@option(
+    "--compute-limit",
+    type=click.IntRange(1, 100),
+    default=100,
+    help="The most that it takes of that time, even on an idle GPU.",
+)
+@option("--urgent", is_flag=True, help="Its work goes first, within its compute request.")
 @option("--priority", default=0, help="Lower gives borrowed memory back first.")
 @option(
     "--on-reclaim",

@@ -95,6 +95,19 @@ def _to_address(_context: click.Context, _option: click.Parameter, text: str) ->
 )
 @option("--detach-mps", is_flag=True, help="Move MPS to PID 1's cgroups, to outlive a container.")
 @option("--observe-only", is_flag=True, help="Report decisions, and end no process.")
+@option(
+    "--user-request",
+    callback=to_size,
+    metavar="SIZE",
+    show_default="no bound",
+    help="The most memory that one user's tenants may be guaranteed in all. Root has no bound.",
+)
+@option(
+    "--user-compute-request",
+    type=click.IntRange(0),
+    default=100,
+    help="The same for compute requests, in percent of one GPU.",
+)
 @option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info")
 @state_option
 @contract_options

@@ -58,6 +58,8 @@ def _gpu(gpu: Json) -> Iterator[str]:
         yield from _tenants(gpu["tenants"])
     if gpu["tenants"] and age is not None:
         yield from terminal.wrap(_next_victims(gpu["reclaim_order"]), "Next to lose memory: ")
+    if any(tenant["compute_used_percent"] is not None for tenant in gpu["tenants"]):
+        yield from _time(gpu["tenants"])
 
 
 def _bar(gpu: Json) -> Iterator[str]:
@@ -89,6 +91,17 @@ def _tenants(tenants: list[Json]) -> Iterator[str]:
         if tenant["parked_bytes"]:
             how = "suspended" if tenant["suspended_pids"] else "spilled"
             yield f"{'':48}({terminal.size(tenant['parked_bytes'])} {how} to the host)"
+
+
+def _time(tenants: list[Json]) -> Iterator[str]:
+    yield "Percent of the GPU's time, over the last 2 s:"
+    yield "  REQUEST    LIMIT     USED     HELD       MET  TENANT"
+    for tenant in tenants:
+        keys = ("request", "limit", "used_percent", "held_percent")
+        percents = (tenant[f"compute_{key}"] for key in keys)
+        cells = "".join(f"{'-' if each is None else round(each):>9}" for each in percents)
+        met = {None: "-", True: "yes", False: "no"}[tenant["compute_request_met"]]
+        yield f"{cells}{met:>10}  {printable(tenant['name'])}{' (urgent)' * tenant['urgent']}"
 
 
 def _next_victims(order: list[str]) -> str:

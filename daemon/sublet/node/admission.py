@@ -12,6 +12,7 @@ from sublet.node.tenant import Binding, Tenant
 from sublet.node.tenants import erase
 from sublet.reporting.reports import Kind, Notice, Story
 from sublet.reporting.subjects import Subject
+from sublet.settings import Engine
 from sublet_statemachine import admission
 from sublet_statemachine.fraction import Fraction, RefusedError
 from sublet_statemachine.sizes import format_size
@@ -29,13 +30,15 @@ class Admission:
     ) -> tuple[Tenant, Injection, tuple[str, ...]]:
         """The tenant, what to give it, and warnings. It waits on nothing, as the runtime waits."""
         node, story = self._node, Story(Kind.ADMISSION, subject)
+        if fraction.compute and node.settings.engine is Engine.NATIVE:
+            raise RefusedError("compute terms need the guard; run the daemon with --engine guard")
         granted = admission.admit(fraction, node.gpus.standings())
         grant = Grant(subject, fraction, granted.shares, node.settings.engine, priority)
         folder = node.settings.state.tenants / secrets.token_hex(12)
         try:
             opened = self._opener.create(folder, len(grant.shares), bool(subject.container))
             tenant = Tenant(folder.name, grant, Binding(folder, opened.pages, opened.listener))
-            given = injection_for(tenant, node.settings.state, node.files)
+            given = injection_for(tenant, node)
             pages = [gpu.page.path for gpu in node.gpus.of(tenant)]
             furnish(folder, self.library, pages, given.preloads, given.environment)
             node.tenants.store(tenant)
@@ -52,11 +55,14 @@ class Admission:
         self._node.reporter.finish(story, "refused", str(refusal))
         self._node.reporter.notice(Notice("Refused", str(refusal), subject, story.id))
 
-    def change_limit(self, tenant: Tenant, wanted: Fraction | None) -> None:
+    def change_limits(self, tenant: Tenant, wanted: Fraction | None, compute_limit: int) -> None:
         gpus = {gpu.uuid: gpu.spec for gpu in self._node.gpus.of(tenant)}
         if len(gpus) < len(tenant.shares):
             return
-        if (grant := tenant.grant.with_limit(wanted, gpus)) != tenant.grant:
+        grant = tenant.grant.with_limit(wanted, gpus)
+        if grant.engine is Engine.GUARD:
+            grant = grant.with_compute_limit(compute_limit)
+        if grant != tenant.grant:
             self._node.tenants.regrant(tenant, grant)
             text = f"the terms are now {self._describe_terms(tenant)}"
             self._node.reporter.notice(Notice("LimitChanged", text, tenant.subject, warning=False))
@@ -70,8 +76,9 @@ class Admission:
             reporter.notice(Notice("OverCapacity", warning, tenant.subject, story.id))
 
     def _describe_terms(self, tenant: Tenant) -> str:
-        return "; ".join(
+        memory = "; ".join(
             f"{self._node.gpus[uuid].spec}, request {format_size(share.request)}, "
             f"limit {format_size(share.limit)}"
             for uuid, share in tenant.shares.items()
         )
+        return f"{memory}, {tenant.fraction.compute}" if tenant.fraction.compute else memory

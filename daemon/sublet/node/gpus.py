@@ -30,6 +30,7 @@ class ManagedGpu:
     reporter: Reporter
     tenants: dict[str, Tenant] = field(default_factory=dict)
     requested: int = 0  # by those tenants
+    compute_requested: int = 0
     drain_causes: set[DrainCause] = field(default_factory=set)
     mode: GpuMode = field(default_factory=GpuMode)
     residue: bool = False  # former tenants may still hold memory
@@ -46,8 +47,10 @@ class ManagedGpu:
 
     @property
     def standing(self) -> Standing:
-        causes = frozenset(self.drain_causes)
-        return Standing(self.spec, self.mode.state, self.requested, causes, self.mode.last_mode)
+        causes, mode = frozenset(self.drain_causes), self.mode
+        return Standing(
+            self.spec, mode.state, self.requested, causes, mode.last_mode, self.compute_requested
+        )
 
     @property
     def is_emptying(self) -> bool:
@@ -56,6 +59,7 @@ class ManagedGpu:
     def add(self, tenant: Tenant) -> None:
         self.tenants[tenant.id] = tenant
         self.requested += tenant.shares[self.uuid].request
+        self.compute_requested += tenant.fraction.compute.request
         self.publish_share(tenant)
         self.follow()
 
@@ -68,6 +72,7 @@ class ManagedGpu:
     def remove(self, tenant: Tenant) -> None:
         del self.tenants[tenant.id]
         self.requested -= tenant.shares[self.uuid].request
+        self.compute_requested -= tenant.fraction.compute.request
         self.changed.add(tenant.id)
         self.residue = True
         self.follow()

@@ -44,5 +44,10 @@ class Grant:
         ceilings = {u: self.ceiling(u) for u, new in shares.items() if self.ceiling(u) > new.limit}
         return replace(self, fraction=fraction, shares=shares, ceilings=ceilings)
 
+    def with_compute_limit(self, limit: int) -> Self:
+        old = self.fraction.compute
+        compute = replace(old, limit=max(limit, old.request))
+        return replace(self, fraction=replace(self.fraction, compute=compute))
+
     def without_ceiling(self, uuid: str) -> Self:
         return replace(self, ceilings={u: size for u, size in self.ceilings.items() if u != uuid})

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sublet.guard.access import KEY_VARIABLE, key_of
 from sublet.guard.folder import LIBRARY
 from sublet.guard.own_preloads import PRELOAD_FILE
+from sublet.node.command_variables import variables_of_command
+from sublet.node.node import Node
 from sublet.node.tenant import Tenant
-from sublet.nvidia.driver_files import DriverFiles
 from sublet.nvidia.mps_control import SHARED_PIPES
 from sublet.settings import Engine, StateDir
 from sublet_statemachine.fraction import Mode
@@ -33,7 +33,8 @@ class Injection:
     mounts: list[Mount] = field(default_factory=list)
 
 
-def injection_for(tenant: Tenant, state: StateDir, driver: DriverFiles) -> Injection:
+def injection_for(tenant: Tenant, node: Node) -> Injection:
+    state, driver = node.settings.state, node.files
     shares = tenant.shares.values()
     environment = {
         "NVIDIA_GPU_MEMORY_REQUEST": str(min(share.request for share in shares) // MIB),
@@ -44,10 +45,7 @@ def injection_for(tenant: Tenant, state: StateDir, driver: DriverFiles) -> Injec
         environment["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(tenant.fraction.sm_limit)
     pipes = _pipe_folder(tenant, state)
     if not tenant.container:
-        environment[KEY_VARIABLE] = key_of(tenant.binding.folder)
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(tenant.shares)
-        # A folder with no MPS in it keeps a time-slicing tenant out of anybody else's.
-        environment["CUDA_MPS_PIPE_DIRECTORY"] = str(pipes or tenant.binding.folder)
+        environment |= variables_of_command(tenant, node.gpus, pipes)
         return Injection(environment, [str(tenant.binding.folder / LIBRARY), *driver.preloads()])
 
     environment["CUDA_MPS_PIPE_DIRECTORY"] = PIPE_FOLDERS[tenant.fraction.mode]

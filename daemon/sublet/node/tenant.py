@@ -11,6 +11,7 @@ from sublet.settings import Engine
 from sublet.system.procfs import Identity
 from sublet_statemachine.admission import Share
 from sublet_statemachine.fraction import Fraction
+from sublet_statemachine.time_use import TimeUse
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Binding:
     suspended: dict[int, Suspended] = field(default_factory=dict)  # by PID
     is_deleted: bool = False  # its Pod is
     termination_log: str | None = None  # the runtime tells each daemon anew
+    time: dict[str, TimeUse] = field(default_factory=dict)  # by UUID, where tenants take turns
 
     def checkpoint_lock(self, pid: int) -> Path:
         return self.folder / f"checkpoint-{pid}"

@@ -37,7 +37,7 @@ class Tenants(dict[str, Tenant]):
         self.index = TenantIndex()
         self.unrecorded: set[Path] = set()  # folders that are in use, and have no good record
         self.on_arrival: list[Callable[[Tenant], None]] = []
-        self.on_change: list[Callable[[Tenant], None]] = []  # of its limit
+        self.on_change: list[Callable[[Tenant], None]] = []  # of its limits
         self.on_departure: list[Callable[[Tenant], None]] = []
 
     def of_pod(self, uid: str) -> tuple[Tenant, ...]:
@@ -92,7 +92,7 @@ class Tenants(dict[str, Tenant]):
         _let_move(tenant)
         for gpu in self._gpus.of(tenant):
             gpu.publish_share(tenant)
-        if grant.shares != before.shares:
+        if (grant.shares, grant.fraction.compute) != (before.shares, before.fraction.compute):
             announce(self.on_change, tenant)
 
     def anchor(self, tenant: Tenant, process: Identity) -> None:

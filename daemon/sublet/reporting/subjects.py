@@ -19,6 +19,7 @@ class Subject:
 
     name: str
     container: Container | None = None
+    user: int | None = None  # the UID that asked for it, outside of Kubernetes
 
     @classmethod
     def of(cls, container: Container) -> Self:

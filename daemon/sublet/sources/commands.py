@@ -14,8 +14,9 @@ from sublet.reporting.subjects import Subject
 from sublet.services.lifetimes import Lifetimes
 from sublet.settings import Engine
 from sublet.system.procfs import Handle, Peer
-from sublet_statemachine.admission import admit, place
-from sublet_statemachine.fraction import Fraction, Mode, OnReclaim, RefusedError
+from sublet_statemachine.admission import admit
+from sublet_statemachine.fraction import Compute, Fraction, Mode, OnReclaim, RefusedError
+from sublet_statemachine.placement import place
 from sublet_statemachine.sizes import LARGEST_SIZE, MIB
 
 LOOK_SECONDS = 0.5
@@ -35,6 +36,9 @@ class ExecRequest:
     gpus: list[str]
     priority: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
     stderr: tuple[int, int] | None = None
+    compute_request: Annotated[int, Meta(ge=0, le=100)] = 0
+    compute_limit: Annotated[int, Meta(ge=1, le=100)] = 100
+    urgent: bool = False
 
 
 class Commands:
@@ -85,6 +89,7 @@ class Commands:
             mode=request.mode,
             on_reclaim=request.on_reclaim or settings.contract.on_reclaim,
             sm_limit=request.sm_limit,
+            compute=Compute(request.compute_request, request.compute_limit, request.urgent),
         )
         if fraction.mode is Mode.SM_SHARING and not settings.contract.sm_sharing:
             raise RefusedError("sm-sharing disabled: the daemon runs with --no-sm-sharing")

@@ -76,7 +76,8 @@ class PodChanges:
             self._node.reporter.notice(Notice("BadAnnotation", text, tenant.subject))
         elif reading.fraction:
             has_limit = self._contract.key(name, LIMIT) in pod.annotations
-            self._admission.change_limit(tenant, reading.fraction if has_limit else None)
+            wanted = reading.fraction if has_limit else None
+            self._admission.change_limits(tenant, wanted, reading.fraction.compute.limit)
 
     def _deleting(self, tenant: Tenant) -> None:
         """The tenant keeps its cap until its processes are gone, whatever the API server says."""

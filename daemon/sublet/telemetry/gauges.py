@@ -44,6 +44,13 @@ TENANT_PARKED = Instrument("sublet.tenant.parked", "By", "In host memory: spille
 TENANT_BUSY = Instrument("sublet.tenant.sm_utilization", "%", "Time in kernels; absent under MPS")
 TENANT_REFUSALS = Instrument("sublet.tenant.refused_allocations", "", "Refused by the guard")
 
+GPU_TIME_GUARANTEED = Instrument("sublet.gpu.compute_guaranteed", "%", "The compute requests' sum")
+TIME_REQUEST = Instrument("sublet.tenant.compute_request", "%", "Guaranteed part of the GPU's time")
+TIME_LIMIT = Instrument("sublet.tenant.compute_limit", "%", "The most that it may take of that")
+TIME_USED = Instrument("sublet.tenant.compute_used", "s", "Its part of the GPU's time")
+TIME_HELD = Instrument("sublet.tenant.compute_held", "s", "Time that its work waited at the gate")
+TIME_MET = Instrument("sublet.tenant.compute_request_met", "", "1 if it was, over the last 2 s")
+
 
 def observe(readiness: Readiness, metering: Metering, utilization: Utilization) -> Iterator[Point]:
     now = time.monotonic()
@@ -60,7 +67,9 @@ def observe(readiness: Readiness, metering: Metering, utilization: Utilization) 
         for tenant in gpu.tenants.values():
             own = _tenant_labels(tenant) | labels
             yield from _terms(tenant, uuid, own)
-            yield from _use(holdings.get(tenant.id), metering.meters[tenant.id][uuid], own)
+            meter = metering.meters[tenant.id][uuid]
+            yield from _use(holdings.get(tenant.id), meter, own)
+            yield from _time(tenant, uuid, meter, own)
             yield Point(TENANT_BUSY, own, busy[tenant.id])
         yield from upstream.points(gpu, labels, holdings, busy)
     yield from metering.points()
@@ -84,6 +93,7 @@ def _gpu(gpu: ManagedGpu, labels: Labels, usage: Usage | None) -> Iterator[Point
         yield Point(GPU_MODE, labels | {"mode": state.value}, int(state is standing.state))
     yield Point(GPU_CAPACITY, labels, gpu.spec.capacity)
     yield Point(GPU_GUARANTEED, labels, standing.requested)
+    yield Point(GPU_TIME_GUARANTEED, labels, standing.compute_requested)
     yield Point(GPU_BORROWED, labels, usage.borrowed if usage else None)
     yield Point(GPU_FREE, labels, usage.free if usage else None)
     yield Point(GPU_UNATTRIBUTED, labels, usage.unattributed if usage else None)
@@ -101,6 +111,7 @@ def _terms(tenant: Tenant, uuid: str, labels: Labels) -> Iterator[Point]:
         "enforced_by": ",".join(tenant.enforced_by) or "nothing",
         "mode": tenant.fraction.mode.value,
         "on_reclaim": tenant.fraction.on_reclaim.value,
+        "urgent": str(tenant.fraction.compute.urgent).lower(),
     }
     yield Point(TENANT_INFO, labels | terms, 1)
     yield Point(TENANT_REQUEST, labels, tenant.shares[uuid].request)
@@ -113,3 +124,13 @@ def _use(holding: Holding | None, meter: Meter, labels: Labels) -> Iterator[Poin
     yield Point(TENANT_PARKED, labels, holding.parked if holding else None)
     yield Point(TENANT_PEAK, labels, meter.peak)
     yield Point(TENANT_REFUSALS, labels, meter.refusals, meter.started)
+
+
+def _time(tenant: Tenant, uuid: str, meter: Meter, labels: Labels) -> Iterator[Point]:
+    compute = tenant.fraction.compute
+    yield Point(TIME_REQUEST, labels, compute.request or None)
+    yield Point(TIME_LIMIT, labels, compute.limit if compute.limit < 100 else None)
+    if use := tenant.binding.time.get(uuid):
+        yield Point(TIME_USED, labels, use.used_seconds, meter.started)
+        yield Point(TIME_HELD, labels, use.held_seconds, meter.started)
+        yield Point(TIME_MET, labels, int(use.is_request_met) if compute.request else None)

@@ -1,4 +1,4 @@
-"""What tenants have used over time: each one's peak, and byte-seconds by namespace."""
+"""What tenants have used over time: each one's peak, and byte-seconds and GPU time by namespace."""
 
 import time
 from collections import defaultdict
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sublet.node.gpus import ManagedGpu
 from sublet.node.tenant import Tenant
 from sublet.telemetry.points import Instrument, Point
+from sublet_statemachine.time_use import TimeUse
 from sublet_statemachine.usage import FRESH_SECONDS, Holding
 
 NO_NAMESPACE = "(exec)"
@@ -18,6 +19,9 @@ MOST_LINGERING = 256
 RESERVED = Instrument("sublet.namespace.reserved_byte_seconds", "", "Requests, over time")
 USED = Instrument("sublet.namespace.used_byte_seconds", "", "Memory held, over time")
 BORROWED = Instrument("sublet.namespace.borrowed_byte_seconds", "", "Memory borrowed, over time")
+TIME_RESERVED = Instrument("sublet.namespace.compute_reserved", "s", "Compute requests, over time")
+TIME_USED = Instrument("sublet.namespace.compute_used", "s", "GPU time, where tenants take turns")
+TIME_HELD = Instrument("sublet.namespace.compute_held", "s", "Time that work waited at the gate")
 
 
 @dataclass
@@ -27,6 +31,9 @@ class Totals:
     reserved: float = 0
     used: float = 0
     borrowed: float = 0
+    time_reserved: float = 0
+    time_used: float = 0
+    time_held: float = 0
 
 
 @dataclass
@@ -45,7 +52,8 @@ class Meter:
     """One tenant on one GPU."""
 
     totals: Totals
-    request: int
+    tenant: Tenant
+    uuid: str
     clock: Clock
     reserved_until: float
     started: float = field(default_factory=time.time)
@@ -53,10 +61,17 @@ class Meter:
     holding: Holding | None = None
     peak: int | None = None
     refusals: int = 0
+    charged_time: TimeUse = field(default_factory=TimeUse)
 
-    def charge_request(self, now: float) -> None:
-        self.totals.reserved += self.request * (now - self.reserved_until)
-        self.reserved_until = now
+    def charge(self, now: float) -> None:
+        seconds, self.reserved_until = now - self.reserved_until, now
+        self.totals.reserved += self.tenant.shares[self.uuid].request * seconds
+        self.totals.time_reserved += self.tenant.fraction.compute.request / 100 * seconds
+        self.charge_use(now)
+        if use := self.tenant.binding.time.get(self.uuid):
+            self.totals.time_used += use.used_seconds - self.charged_time.used_seconds
+            self.totals.time_held += use.held_seconds - self.charged_time.held_seconds
+            self.charged_time = use
 
     def charge_use(self, now: float) -> None:
         seconds = max(0, self.clock.at(now) - self.used_until)
@@ -78,8 +93,8 @@ class Metering:
         totals.tenants += 1
         self._empty_since.pop(_namespace(tenant), None)
         self.meters[tenant.id] = {
-            uuid: Meter(totals, share.request, self._clocks[uuid], time.monotonic())
-            for uuid, share in tenant.shares.items()
+            uuid: Meter(totals, tenant, uuid, self._clocks[uuid], time.monotonic())
+            for uuid in tenant.shares
         }
 
     def measure(self, gpu: ManagedGpu) -> None:
@@ -98,8 +113,7 @@ class Metering:
     def depart(self, tenant: Tenant) -> None:
         now, namespace = time.monotonic(), _namespace(tenant)
         for meter in self.meters.pop(tenant.id).values():
-            meter.charge_request(now)
-            meter.charge_use(now)
+            meter.charge(now)
         self._totals[namespace].tenants -= 1
         if not self._totals[namespace].tenants:
             self._empty_since[namespace] = now
@@ -110,13 +124,15 @@ class Metering:
         self._drop_old_totals(now)
         for meters in self.meters.values():
             for meter in meters.values():
-                meter.charge_request(now)
-                meter.charge_use(now)
+                meter.charge(now)
         for namespace, totals in self._totals.items():
             labels = {"namespace": namespace}
             yield Point(RESERVED, labels, totals.reserved, totals.opened)
             yield Point(USED, labels, totals.used, totals.opened)
             yield Point(BORROWED, labels, totals.borrowed, totals.opened)
+            yield Point(TIME_RESERVED, labels, totals.time_reserved, totals.opened)
+            yield Point(TIME_USED, labels, totals.time_used, totals.opened)
+            yield Point(TIME_HELD, labels, totals.time_held, totals.opened)
 
     def _drop_old_totals(self, now: float) -> None:
         for namespace, since in list(self._empty_since.items()):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from sublet.node.grant import Grant
-from sublet.node.tenant import Tenant
+from sublet.node.tenant import Binding, Tenant
 from sublet.reporting.subjects import Container, Subject
 from sublet.settings import Engine
 from sublet.telemetry import metering
@@ -115,7 +115,11 @@ def clock(monkeypatch):
 def pod(namespace):
     subject = Subject.of(Container(namespace, "pod", "uid", "main", "id"))
     shares = {GPU.uuid: Share(10, 100)}
-    return Tenant(namespace, Grant(subject, Fraction(10, 100), shares, Engine.GUARD, 0), None)
+    return Tenant(
+        namespace,
+        Grant(subject, Fraction(10, 100), shares, Engine.GUARD, 0),
+        Binding(None, None, None),
+    )
 
 
 def charges(meters):
