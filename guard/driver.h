@@ -22,6 +22,7 @@ enum {
     CUDA_ERROR_DEINITIALIZED = 4,
     CUDA_ERROR_INVALID_CONTEXT = 201,
     CUDA_ERROR_INVALID_HANDLE = 400,
+    CUDA_ERROR_NOT_READY = 600,
     CUDA_ERROR_NOT_SUPPORTED = 801,
     CUDA_ERROR_MPS_CONNECTION_FAILED = 805,
     NVML_SUCCESS = 0,
@@ -41,6 +42,7 @@ enum {
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
     CU_MEMHOSTREGISTER_PORTABLE = 1,
+    CU_MEMHOSTREGISTER_DEVICEMAP = 2,
     CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5,
     CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH = 6,
@@ -66,6 +68,9 @@ enum {
     CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT = 1,
     CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT = 2,
 
+    CU_STREAM_MEM_OP_WAIT_VALUE_32 = 1,
+    CU_STREAM_MEM_OP_WRITE_VALUE_32 = 2,
+    CU_STREAM_WAIT_VALUE_EQ = 1,
     CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT = 2,
     CU_GRAPH_NODE_TYPE_KERNEL = 0,
@@ -74,6 +79,7 @@ enum {
     CU_GRAPH_NODE_TYPE_GRAPH = 4,
     CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10,
     CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD = 2,
+    CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH = 4,
 
     CUDA_ARRAY3D_LAYERED = 0x01,
     CUDA_ARRAY3D_CUBEMAP = 0x04,
@@ -193,6 +199,27 @@ struct fill_node {
     size_t width, height;
 };
 
+/* How a launch's configuration begins. */
+struct launch {
+    unsigned sizes[7];
+    CUstream stream;
+};
+
+struct memory_step {
+    int operation;
+    CUdeviceptr address;
+    uint64_t value;
+    unsigned flags;
+    uint64_t reserved[2];
+};
+
+struct memory_steps {
+    CUcontext context;
+    unsigned count;
+    struct memory_step *steps;
+    unsigned flags;
+};
+
 struct ipc_handle {
     char bytes[64];
 };
@@ -221,6 +248,9 @@ struct nvml_memory_v2 {
 
 /* In those twins, the null stream stands for the calling thread's own. */
 static inline CUstream per_thread(CUstream stream) { return stream ? stream : PER_THREAD_STREAM; }
+
+/* The sizes of a grid, of a block, and of its shared memory. */
+#define GRID unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned
 
 /* To hook a function, list it here and define it under the same name. None of its parameters may
  * be a floating-point number. */
@@ -287,15 +317,15 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : PE
     WITH_PTSZ(X, cuGraphUpload, CUgraphExec, CUstream)                                             \
     WITH_PTSZ(X, cuGraphLaunch, CUgraphExec, CUstream)                                             \
     X(cuGraphExecDestroy, CUgraphExec)                                                             \
+    WITH_PTSZ(X, cuLaunchKernel, CUfunction, GRID, CUstream, void **, void **)                     \
+    WITH_PTSZ(X, cuLaunchCooperativeKernel, CUfunction, GRID, CUstream, void **)                   \
+    WITH_PTSZ(X, cuLaunchKernelEx, const struct launch *, CUfunction, void **, void **)            \
     X(cuIpcOpenMemHandle, CUdeviceptr *, struct ipc_handle, unsigned)                              \
     X(cuIpcOpenMemHandle_v2, CUdeviceptr *, struct ipc_handle, unsigned)                           \
     X(cuIpcCloseMemHandle, CUdeviceptr)                                                            \
     X(cuMemGetAddressRange_v2, CUdeviceptr *, size_t *, CUdeviceptr)                               \
     X(nvmlDeviceGetMemoryInfo, void *, struct nvml_memory *)                                       \
     X(nvmlDeviceGetMemoryInfo_v2, void *, struct nvml_memory_v2 *)
-
-/* The sizes of a grid, of a block, and of its shared memory. */
-#define GRID unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned
 
 /* Hooks that only a tenant with MAY_SPILL gets. */
 #define SPILL_HOOKS(X)                                                                             \
@@ -323,9 +353,6 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : PE
       unsigned long long)                                                                          \
     X(cuMulticastBindAddr, CUhandle, size_t, CUdeviceptr, size_t, unsigned long long)              \
     X(cuMulticastBindAddr_v2, CUhandle, CUdevice, size_t, CUdeviceptr, size_t, unsigned long long) \
-    WITH_PTSZ(X, cuLaunchKernel, CUfunction, GRID, CUstream, void **, void **)                     \
-    WITH_PTSZ(X, cuLaunchCooperativeKernel, CUfunction, GRID, CUstream, void **)                   \
-    WITH_PTSZ(X, cuLaunchKernelEx, const void *, CUfunction, void **, void **)                     \
     X(cuGraphExecKernelNodeSetParams, CUgraphExec, CUgraphNode, const struct kernel_call *)        \
     X(cuGraphExecKernelNodeSetParams_v2, CUgraphExec, CUgraphNode, const struct kernel_node *)     \
     X(cuGraphExecChildGraphNodeSetParams, CUgraphExec, CUgraphNode, CUgraph)                       \
@@ -382,6 +409,17 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : PE
     X(cuEventRecord, CUevent, CUstream)                                                            \
     X(cuEventQuery, CUevent)                                                                       \
     X(cuEventSynchronize, CUevent)                                                                 \
+    X(cuEventDestroy_v2, CUevent)                                                                  \
+    X(cuStreamWaitEvent, CUstream, CUevent, unsigned)                                              \
+    X(cuMemHostGetDevicePointer_v2, CUdeviceptr *, void *, unsigned)                               \
+    X(cuStreamBatchMemOp_v2, CUstream, unsigned, struct memory_step *, unsigned)                   \
+    X(cuGraphClone, CUgraph *, CUgraph)                                                            \
+    X(cuGraphDestroy, CUgraph)                                                                     \
+    X(cuGraphNodeGetDependencies, CUgraphNode, CUgraphNode *, size_t *)                            \
+    X(cuGraphAddDependencies, CUgraph, const CUgraphNode *, const CUgraphNode *, size_t)           \
+    X(cuGraphRemoveDependencies, CUgraph, const CUgraphNode *, const CUgraphNode *, size_t)        \
+    X(cuGraphAddBatchMemOpNode, CUgraphNode *, CUgraph, const CUgraphNode *, size_t,               \
+      const struct memory_steps *)                                                                 \
     X(nvmlDeviceGetUUID, void *, char *, unsigned)
 
 #define ALL_FUNCTIONS(X) HOOKS(X) SPILL_HOOKS(X) CALLS(X)

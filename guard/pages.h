@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum { PAGES_VERSION = 1, MAX_SLOTS = 1024, MAX_GPUS = 32 };
-enum { NEEDS_MPS = 1, DRIVER_LIMITED = 2, MAY_SPILL = 4 };
+enum { NEEDS_MPS = 1, DRIVER_LIMITED = 2, MAY_SPILL = 4, TAKES_TURNS = 8 };
 
 /* "terms": written by the daemon, read-only for the tenant. */
 struct terms {
@@ -25,6 +25,23 @@ struct terms {
     } shares[];
 };
 
+/* One for each share follows the last of those. */
+struct time_share {
+    _Atomic uint32_t seat; /* its name in the GPU's turns; 0 where none are taken */
+    _Atomic uint32_t request, limit, is_urgent; /* percent; a limit of 0 is none */
+    _Atomic uint32_t shared_part; /* thousandths of the GPU that it gets in nobody's turn */
+};
+
+/* Rounds begin at multiples of this on every GPU, so that a tenant's turns can line up. */
+#define ROUND_NS ((int64_t)200000000)
+#define TURN_UNIT_NS ((int64_t)10000)
+enum { MAX_TURNS = 100 };
+
+/* Written as one word. `length` is `requested`, evened out for what long kernels have overrun. */
+struct turn {
+    uint16_t seat, start, length, requested;
+};
+
 /* "gpu0", "gpu1", ...: one file per GPU of the node, written by the daemon, linked read-only into
  * the folder of each of its tenants. Times are CLOCK_MONOTONIC nanoseconds. */
 struct gpu_page {
@@ -35,6 +52,12 @@ struct gpu_page {
     _Atomic int64_t free;
     _Atomic int64_t claimable;          /* free plus borrowed; for the guards of release 8b330cf */
     _Atomic int64_t possible_borrowers; /* tenants that could hold more than their request */
+    _Atomic int64_t turns_until;        /* the daemon answers, and its lengths hold */
+    _Atomic uint32_t bell;              /* always 0: guards sleep on it, and wake each other */
+    _Atomic uint32_t daemon;            /* differs for each, and each hands out beacons anew */
+    _Atomic uint32_t beacons_edition;
+    _Atomic uint32_t urgent_turns;     /* they come first */
+    _Atomic uint64_t turns[MAX_TURNS]; /* in order, up to a seat of 0 */
 };
 
 enum kind {
@@ -65,19 +88,39 @@ struct ledger {
     } accounts[][MAX_SLOTS];
 };
 
-/* Parts of the kinds above. None is a charge. */
+/* None is a charge. */
 enum note {
-    HELD,      /* of SPILLED: what a suspension has moved, and its end brings back */
-    MISPLACED, /* of SPILLED: hotter by far than as much that is on the GPU */
-    IN_ARENAS, /* of ALLOCATED and SPILLED: what stands in for pools */
-    IN_POOLS,  /* of POOLED: what this guard would trim if it were asked */
+    HELD,        /* of SPILLED: what a suspension has moved, and its end brings back */
+    MISPLACED,   /* of SPILLED: hotter by far than as much that is on the GPU */
+    IN_ARENAS,   /* of ALLOCATED and SPILLED: what stands in for pools */
+    IN_POOLS,    /* of POOLED: what this guard would trim if it were asked */
+    KEEPS_TURNS, /* 1 or 0: whether its work there can be held */
     NOTE_COUNT
+};
+
+/* Of a tenant's work on a GPU where turns are taken. */
+enum standing {
+    IDLE,
+    FIRST,       /* it runs in its own turn */
+    SHARING,     /* it runs in nobody's */
+    OVERRUNNING, /* it runs in another's, as a kernel that has begun does */
+    HELD_BACK,
+    STANDING_COUNT
 };
 
 /* Follows the last GPU's accounts. */
 struct ledger_end {
     /* The most that the tenant could have had when it first asked for the GPU's size; 0 before. */
     _Atomic int64_t reach[MAX_GPUS];
+    struct timesheet {
+        _Atomic int64_t times[STANDING_COUNT], entered_until[STANDING_COUNT];
+        _Atomic int64_t overrun; /* the seat whose turn it last ran on into */
+        _Atomic int64_t paid_until;
+    } timesheets[MAX_GPUS];
+    /* Claims that were given up with no daemon to hear them, for the next one to report. */
+    struct unheard {
+        _Atomic int64_t count, last_bytes;
+    } unheard[MAX_GPUS];
     struct notes {
         _Atomic int64_t bytes[NOTE_COUNT];
     } notes[][MAX_SLOTS];

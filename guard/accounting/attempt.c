@@ -139,6 +139,10 @@ static bool claim(struct attempt *attempt) {
                        "Mi with: it has too many open files"
                      : "the GPU is full, and the daemon did not free %" PRId64 "Mi in time",
                  attempt->bytes / MIB);
+        if (!gpu_is_watched(attempt->gpu)) {
+            tenant.ledger_end->unheard[attempt->gpu].last_bytes = attempt->bytes;
+            tenant.ledger_end->unheard[attempt->gpu].count++;
+        }
         return false;
     }
     char reply[LONGEST_REASON];

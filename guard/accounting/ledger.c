@@ -36,6 +36,7 @@ __attribute__((noinline)) static bool take_slot(void) {
     for (int gpu = 0; gpu < gpu_count(); gpu++) {
         for (int kind = 0; kind < KIND_COUNT; kind++) own_account(gpu)[kind] = 0;
         for (int note = 0; note < NOTE_COUNT; note++) *ledger_note(gpu, note) = 0;
+        *ledger_note(gpu, KEEPS_TURNS) = true;
         last_seen[gpu].figure = share_of(gpu)->measured[index];
         last_seen[gpu].peak = 0;
     }

@@ -12,6 +12,7 @@ enum space {
     CONTEXTS,
     SPANS,
     GRAPH_PAGES,
+    GRAPH_TWINS,
     GRAPHS /* + a GPU */
 };
 
@@ -31,7 +32,7 @@ struct record {
     int64_t bytes;
     union {
         uint64_t owner; /* the context that it dies with */
-        void *details;  /* of a handle, a mapping, a span or a graph's pages */
+        void *details;  /* of a handle, a mapping, a span or a graph */
     };
 };
 

@@ -52,7 +52,8 @@ static const struct terms *map_terms(void) {
     munmap((void *)header, sizeof *header);
     errno = EPROTO;
     if (terms.version != PAGES_VERSION || terms.gpu_count > MAX_GPUS) return NULL;
-    return map_read_only("terms", sizeof terms + terms.gpu_count * sizeof(struct share));
+    size_t for_each_gpu = sizeof(struct share) + sizeof(struct time_share);
+    return map_read_only("terms", sizeof terms + terms.gpu_count * for_each_gpu);
 }
 
 static bool map_pages(void) {

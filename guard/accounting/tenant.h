@@ -36,6 +36,14 @@ static inline int gpu_count(void) { return (int)tenant.terms->gpu_count; }
 static inline const struct share *share_of(int gpu) { return &tenant.terms->shares[gpu]; }
 static inline int slots_used(void) { return (int)min(tenant.ledger->slots_used, MAX_SLOTS); }
 
+static inline const struct time_share *time_share_of(int gpu) {
+    return (const struct time_share *)share_of(gpu_count()) + gpu;
+}
+
+static inline struct timesheet *timesheet_of(int gpu) {
+    return &tenant.ledger_end->timesheets[gpu];
+}
+
 static inline bool gpu_is_frozen(int gpu) {
     int64_t until = tenant.gpu_pages[gpu]->frozen_until;
     return until && now_ns() < until;

@@ -68,6 +68,9 @@ void gate_step_in(int before) {
     depth = before;
 }
 
+bool gate_is_draining(void) { return state == DRAINING; }
+bool gate_is_closed(void) { return state == CLOSED; }
+
 void gate_note_bypass(const char *how) { bypass = how; }
 
 void gate_open(void) { state = OPEN; }

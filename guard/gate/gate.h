@@ -1,5 +1,6 @@
 /* Every call of the driver passes a gate, so that the process can be made quiet. While the gate is
- * closed no hook is running, so whoever closed it has the guard's memory to themselves. */
+ * closed no hook is running, so whoever closed it has the guard's memory to themselves. Work
+ * that has passed it may still wait at a latch for its turn, unless the gate is being closed. */
 #pragma once
 
 #include "support.h"
@@ -17,6 +18,9 @@ bool gate_try_to_enter(void);
 /* Brackets a long wait inside a hook. The second takes what the first returned. */
 int gate_step_out(void);
 void gate_step_in(int before);
+
+bool gate_is_draining(void);
+bool gate_is_closed(void);
 
 /* The program can start work that does not pass the gate, which is then never closed. */
 void gate_note_bypass(const char *how);

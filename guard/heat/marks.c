@@ -81,26 +81,8 @@ void kernel_touches(const struct kernel_call *call, toucher *touch, void *data) 
         scan(call->arguments[i], size, touch, data);
 }
 
-/* Only what the driver has accepted is read. */
-static CUresult launched(CUresult result, CUfunction function, void **arguments, void **extra) {
-    if (result == CUDA_SUCCESS && is_sampled(function))
+void heat_sample(CUfunction function, void **arguments, void **extra) {
+    if (is_sampled(function))
         kernel_touches(&(struct kernel_call){function, .arguments = arguments, .extra = extra},
                        heat_mark, NULL);
-    return result;
 }
-
-#define SIZES unsigned a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g
-#define LAUNCHES(name, parameters, given, extra)                                                   \
-    CUresult name parameters { return launched(real()->name given, function, arguments, extra); }
-
-/* clang-format off */
-WITH_PTSZ(LAUNCHES, cuLaunchKernel,
-          (CUfunction function, SIZES, CUstream stream, void **arguments, void **extra),
-          (function, a, b, c, d, e, f, g, stream, arguments, extra), extra)
-WITH_PTSZ(LAUNCHES, cuLaunchCooperativeKernel,
-          (CUfunction function, SIZES, CUstream stream, void **arguments),
-          (function, a, b, c, d, e, f, g, stream, arguments), NULL)
-WITH_PTSZ(LAUNCHES, cuLaunchKernelEx,
-          (const void *configuration, CUfunction function, void **arguments, void **extra),
-          (configuration, function, arguments, extra), extra)
-/* clang-format on */

@@ -16,3 +16,6 @@ toucher heat_mark;
 
 /* Tells of each argument that points into a block. */
 void kernel_touches(const struct kernel_call *call, toucher *touch, void *data);
+
+/* For a launch that the driver has accepted. Most are passed over. */
+void heat_sample(CUfunction function, void **arguments, void **extra);

@@ -75,18 +75,29 @@ static void *gated(struct driver *driver, void *function) {
     return forwarder ? forwarder : function;
 }
 
-/* Whatever it does, so that a function newer than the guard is safe too. */
-static void gate_the_rest(struct driver *driver, const struct object *object, symbol *edited,
-                          size_t count) {
+/* By its name, so that a function newer than the guard is known too. Each takes the graph first. */
+static bool changes_graph(const char *name) {
+    return (starts_with(name, "cuGraphExec") && !starts_with(name, "cuGraphExecGet")) ||
+           starts_with(name, "cuGraphNodeSetEnabled");
+}
+
+/* Each passes the gate whatever it does, for the same reason. */
+static bool forward_the_rest(struct driver *driver, const struct object *object, symbol *edited,
+                             size_t count) {
     const char *names = object_symbols(object).names;
     for (symbol *entry = edited; entry < edited + count; entry++) {
         const char *name = names + entry->st_name;
-        void *function = object_address(object, entry);
-        if (ELF64_ST_TYPE(entry->st_info) == STT_FUNC && entry->st_shndx != SHN_UNDEF &&
-            starts_with(name, "cu") && !starts_with(name, "cudbg") &&
-            object_holds(object, function))
-            point_symbol(object, entry, gated(driver, function));
+        if (!starts_with(name, driver->is_gated ? "cu" : "cuGraph")) continue;
+        void *function = object_address(object, entry), *forwarder = function;
+        if (ELF64_ST_TYPE(entry->st_info) != STT_FUNC || entry->st_shndx == SHN_UNDEF ||
+            starts_with(name, "cudbg") || !object_holds(object, function))
+            continue;
+        if (changes_graph(name)) forwarder = forwarder_to_hook(driver, function, function, true);
+        else if (driver->is_gated) forwarder = gated(driver, function);
+        if (!forwarder) return false;
+        if (forwarder != function) point_symbol(object, entry, forwarder);
     }
+    return true;
 }
 
 static bool hook(struct driver *driver, const struct object *object, const struct library *library,
@@ -99,7 +110,8 @@ static bool hook(struct driver *driver, const struct object *object, const struc
         const symbol *entry = is_here ? symbols_find(&symbols, function->name) : NULL;
         real[i] = entry ? object_address(object, entry) : (void *)missing;
         if (!entry || !function->hook || (function->only_to_spill && !gate_is_fitted)) continue;
-        void *forwarder = forwarder_to_hook(driver, real[i], function->hook);
+        void *forwarder =
+            forwarder_to_hook(driver, real[i], function->hook, changes_graph(function->name));
         if (!forwarder) return false;
         point_symbol(object, &edited[entry - symbols.entries], forwarder);
     }
@@ -127,7 +139,7 @@ static bool adopt(const struct object *object, const struct library *library,
     driver->is_gated = gate_is_fitted && starts_with(library->name_start, "cu");
 
     bool done = hook(driver, object, library, edited);
-    if (done && driver->is_gated) gate_the_rest(driver, object, edited, count);
+    done = done && forward_the_rest(driver, object, edited, count);
     done = done && redirect_symbols(object, edited, count);
     free(edited);
     driver->witness_value = witness->st_value;

@@ -1,8 +1,9 @@
 #include "loading/forwarders.h"
 
 #include "gate/gate.h"
+#include "gate/twins.h"
 
-/* Driver 595 has 700 functions, and the guard 130 hooks. */
+/* Driver 595 has 700 functions, and the guard 150 hooks. */
 #define PLACES 3072
 #define STUB_SIZE 16
 enum { KEPT_FOR_HOOKS = 1024 };
@@ -13,6 +14,7 @@ static struct place {
     void *real; /* NULL if the place is free */
     void *hook;
     struct driver *driver;
+    bool changes_graph;
 } places[PLACES];
 
 static void forget_lock(void) { places_lock = (struct lock){0}; }
@@ -77,6 +79,7 @@ __attribute__((noinline, used)) static CUresult enter_hook(PARAMETERS, float stu
     bool is_gated = place->driver->is_gated;
     if (is_gated) gate_enter();
     current_driver = place->driver;
+    if (place->changes_graph) twins_part((CUgraphExec)a);
     CUresult result = ((CUresult (*)(PARAMETERS))place->hook)(ARGUMENTS);
     current_driver = outer;
     if (is_gated) gate_leave();
@@ -103,12 +106,12 @@ static void *add(struct place place, int end) {
     return number < end ? stub_at(number) : NULL;
 }
 
-void *forwarder_to_hook(struct driver *driver, void *real, void *hook) {
-    return add((struct place){real, hook, driver}, PLACES);
+void *forwarder_to_hook(struct driver *driver, void *real, void *hook, bool changes_graph) {
+    return add((struct place){real, hook, driver, changes_graph}, PLACES);
 }
 
 void *forwarder_through_gate(struct driver *driver, void *real) {
-    return add((struct place){real, NULL, driver}, PLACES - KEPT_FOR_HOOKS);
+    return add((struct place){real, NULL, driver, false}, PLACES - KEPT_FOR_HOOKS);
 }
 
 void *forwarder_for(void *function) {

@@ -5,7 +5,7 @@
 #include "loading/drivers.h"
 
 /* Each is NULL if none is left. */
-void *forwarder_to_hook(struct driver *driver, void *real, void *hook);
+void *forwarder_to_hook(struct driver *driver, void *real, void *hook, bool changes_graph);
 void *forwarder_through_gate(struct driver *driver, void *real);
 
 /* The one that stands for that function, or NULL. A forwarder stands for itself. */

@@ -6,6 +6,7 @@
 #include "accounting/ledger.h"
 #include "accounting/records.h"
 #include "gate/gate.h"
+#include "gate/trails.h"
 #include "moving/arenas.h"
 #include "moving/move.h"
 #include "moving/regions.h"
@@ -170,6 +171,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 static void destroyed(const struct record *context) {
     bool last = --context_counts[context->gpu] == 0;
     unlist((CUcontext)context->key);
+    trails_forget_context((CUcontext)context->key);
     regions_free_all_of((CUcontext)context->key);
     arenas_forget_context((CUcontext)context->key);
     records_lock();
@@ -178,12 +180,23 @@ static void destroyed(const struct record *context) {
     if (last) ledger_set(context->gpu, UNSEEN, context->bytes); /* all of it is about to go */
 }
 
+/* The guard's own threads must not be using a context as it goes. */
+static void keep_own_threads_off(void) {
+    move_take_turn();
+    trails_pause();
+}
+
+static void let_own_threads_on(void) {
+    trails_resume();
+    move_end_turn();
+}
+
 static CUresult destroy(CUresult (*function)(CUcontext), CUcontext context) {
-    move_take_turn(); /* so that the guard's own thread is not using the context */
+    keep_own_threads_off();
     struct record record = records_begin_free(CONTEXTS, (uintptr_t)context);
     CUresult result = function(context);
     if (record.space && result == CUDA_SUCCESS) destroyed(&record);
-    move_end_turn();
+    let_own_threads_on();
     return records_end_free(record, result);
 }
 
@@ -215,7 +228,7 @@ CUresult cuCtxDetach(CUcontext context) {
 static bool begin_release(void) {
     bool has_primary = false;
     for (int gpu = 0; gpu < MAX_GPUS; gpu++) has_primary |= !!current_driver->primary_contexts[gpu];
-    move_take_turn();
+    keep_own_threads_off();
     return has_primary && ledger_begin();
 }
 
@@ -228,7 +241,7 @@ static CUresult end_release(bool is_counted, CUresult result) {
         if (record.space) destroyed(&record);
         records_end_free(record, CUDA_SUCCESS);
     }
-    move_end_turn();
+    let_own_threads_on();
     if (is_counted) ledger_end();
     return result;
 }

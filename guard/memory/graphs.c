@@ -2,6 +2,8 @@
 #include "memory/graphs.h"
 
 #include "accounting/records.h"
+#include "gate/launches.h"
+#include "gate/twins.h"
 #include "heat/replays.h"
 #include "memory/footprint.h"
 #include "memory/pools.h"
@@ -62,14 +64,17 @@ struct call {
     __typeof__(&cuGraphLaunch) launch;
     __typeof__(&cuGraphInstantiateWithParams) instantiate;
     CUgraphExec *executable;
-    CUstream stream;
+    CUstream stream, meant;
+    bool is_upload;
     CUgraph graph;
     struct instantiation *parameters;
 };
 
 static CUresult make_call(const struct call *call) {
     CUresult result = CUDA_ERROR_NOT_INITIALIZED;
-    if (call->launch) result = call->launch(*call->executable, call->stream);
+    if (call->is_upload) result = call->launch(*call->executable, call->stream);
+    else if (call->launch)
+        result = launch_graph(call->launch, *call->executable, call->stream, call->meant);
     if (call->instantiate)
         result = call->instantiate(call->executable, call->graph, call->parameters);
     return result;
@@ -85,8 +90,10 @@ static CUresult grow(const struct call *call, const struct need *needs, int coun
     return attempt.result;
 }
 
-static CUresult instantiated(CUresult result, const CUgraphExec *executable, CUgraph graph) {
+static CUresult instantiated(CUresult result, const CUgraphExec *executable, CUgraph graph,
+                             uint64_t flags) {
     if (result != CUDA_SUCCESS) return result;
+    twins_learn(*executable, graph, flags);
     replays_learn(*executable, graph);
     struct footprint footprint = footprint_of(graph);
     remember(*executable, &footprint, false);
@@ -96,19 +103,19 @@ static CUresult instantiated(CUresult result, const CUgraphExec *executable, CUg
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad_node,
                             char *log, size_t size) {
     CUresult result = real()->cuGraphInstantiate(executable, graph, bad_node, log, size);
-    return instantiated(result, executable, graph);
+    return instantiated(result, executable, graph, 0);
 }
 
 CUresult cuGraphInstantiate_v2(CUgraphExec *executable, CUgraph graph, CUgraphNode *bad_node,
                                char *log, size_t size) {
     CUresult result = real()->cuGraphInstantiate_v2(executable, graph, bad_node, log, size);
-    return instantiated(result, executable, graph);
+    return instantiated(result, executable, graph, 0);
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags) {
     CUresult result = real()->cuGraphInstantiateWithFlags(executable, graph, flags);
-    return instantiated(result, executable, graph);
+    return instantiated(result, executable, graph, flags);
 }
 
 /* An update may change the sizes of allocations. */
@@ -140,6 +147,7 @@ static CUresult instantiate(struct call call) {
     if (result != CUDA_SUCCESS) return result;
     remember(*call.executable, &footprint, uploads);
     replays_learn(*call.executable, call.graph);
+    twins_learn(*call.executable, call.graph, call.parameters ? call.parameters->flags : 0);
     return result;
 }
 
@@ -165,23 +173,28 @@ __attribute__((noinline)) static CUresult launch_counted(const struct call *call
     return result;
 }
 
-static CUresult launch(__typeof__(&cuGraphLaunch) function, CUgraphExec executable,
-                       CUstream stream) {
-    replays_mark(executable);
-    if (!any_graph_allocates) return function(executable, stream);
-    struct call call = {.launch = function, .executable = &executable, .stream = stream};
-    return launch_counted(&call);
+static CUresult launch(const struct call *call) {
+    replays_mark(*call->executable);
+    return any_graph_allocates ? launch_counted(call) : make_call(call);
 }
 
-#define LAUNCHES(name, ...)                                                                        \
+#define LAUNCHES(name, stream_meant, uploads)                                                      \
     CUresult name(CUgraphExec executable, CUstream stream) {                                       \
-        return launch(real()->name, executable, stream);                                           \
+        return launch(&(struct call){.launch = real()->name,                                       \
+                                     .executable = &executable,                                    \
+                                     .stream = stream,                                             \
+                                     .meant = stream_meant,                                        \
+                                     .is_upload = uploads});                                       \
     }
-WITH_PTSZ(LAUNCHES, cuGraphUpload)
-WITH_PTSZ(LAUNCHES, cuGraphLaunch)
+WITH_PTSZ(LAUNCHES, cuGraphUpload, stream, true)
+LAUNCHES(cuGraphLaunch, stream, false)
+LAUNCHES(cuGraphLaunch_ptsz, per_thread(stream), false)
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     forget(executable);
     replays_forget(executable);
-    return real()->cuGraphExecDestroy(executable);
+    struct twins *twins = twins_take(executable);
+    CUresult result = real()->cuGraphExecDestroy(executable);
+    twins_destroy(twins, result == CUDA_SUCCESS);
+    return result;
 }

@@ -4,8 +4,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,34 +14,34 @@
 #include "gate/gate.h"
 #include "heat/marks.h"
 #include "heat/ranking.h"
-#include "loading/loader.h"
 #include "memory/pools.h"
 #include "moving/arenas.h"
 #include "moving/ipc.h"
 #include "moving/move.h"
 #include "moving/regions.h"
 #include "moving/staging.h"
+#include "threads.h"
 
 static _Atomic bool has_started;
-static _Atomic enum { IDLE, WORKING, EXITING } state;
+static _Atomic enum { RESTING, WORKING, EXITING } state;
 static struct descriptor connection;
 
 static void forget_thread(void) {
     has_started = false;
-    state = IDLE;
+    state = RESTING;
     descriptor_close(&connection); /* or the daemon would take the parent to live on */
 }
 IN_FORKED_CHILD(forget_thread)
 
-static bool leave_idle(int to) {
-    __typeof__(+state) idle = IDLE;
-    return atomic_compare_exchange_strong(&state, &idle, to);
+static bool stop_resting(int to) {
+    __typeof__(+state) resting = RESTING;
+    return atomic_compare_exchange_strong(&state, &resting, to);
 }
 
 /* So that the driver is not torn down under an order. The program's last calls would wait for a
  * pause to end anyway. */
 static void stop_working(void) {
-    for (int tries = 0; tries < 1000 && !leave_idle(EXITING) && state != EXITING;
+    for (int tries = 0; tries < 1000 && !stop_resting(EXITING) && state != EXITING;
          tries += !move_is_paused())
         sleep_us(2000);
 }
@@ -54,7 +52,7 @@ static bool begin_work(bool may_wait) {
     if (may_wait) move_take_turn();
     else if (!move_try_to_take_turn()) return false;
     if (blocks_driver()) current_driver = blocks_driver();
-    if (leave_idle(WORKING)) return true;
+    if (stop_resting(WORKING)) return true;
     move_end_turn();
     return false;
 }
@@ -62,7 +60,7 @@ static bool begin_work(bool may_wait) {
 static enum progress go_on(void) {
     enum progress progress = state == WORKING ? move_go_on() : NOTHING_LEFT;
     if (state == WORKING && progress == NOTHING_LEFT) {
-        state = IDLE;
+        state = RESTING;
         move_end_turn();
     }
     return progress;
@@ -163,14 +161,6 @@ static void *take_orders(void *driver) {
 void orders_listen(void) {
     if (has_started || atomic_exchange(&has_started, true)) return;
     drivers_keep_current_loaded();
-    /* The thread inherits a full mask, so that it never takes one of the program's signals. */
-    sigset_t all, before;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    __typeof__(&pthread_create) create = FIRST(pthread_create);
-    if (create && create(&thread, NULL, take_orders, current_driver) == 0)
-        (void)atexit(stop_working);
+    if (thread_start(take_orders, current_driver)) (void)atexit(stop_working);
     else has_started = false;
-    sigprocmask(SIG_SETMASK, &before, NULL);
 }

@@ -47,6 +47,7 @@ struct process {
         shared used;
         shared uncharged; /* The part of `used` from before a misc limit covered it. */
         shared last_tick, busy_ticks;
+        shared runs_until; /* It has a kernel running, unless it has said nothing by then. */
     } gpus[MAX_GPUS];
     char cgroup[PATH_SIZE];
     union { /* Robust, and held by the thread that joined: the kernel marks it at that one's end. */

@@ -37,7 +37,7 @@ class Faults(ctypes.Structure):
 
 
 class Holding(ctypes.Structure):
-    _fields_ = _numbers("used", "uncharged", "last_tick", "busy_ticks")
+    _fields_ = _numbers("used", "uncharged", "last_tick", "busy_ticks", "runs_until")
 
 
 class Process(ctypes.Structure):

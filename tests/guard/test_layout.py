@@ -4,9 +4,11 @@ import ctypes
 import subprocess
 
 from sublet.guard import pages, slots
+from sublet_statemachine.turns import ROUND_SECONDS
 from support.programs import compile_c
 
 STRUCTURES = {"terms": pages._Terms, "share": pages._Share, "gpu_page": pages._Gpu}
+STRUCTURES["time_share"] = pages._TimeShare
 
 # A C expression, and what the daemon takes it to be.
 EXPECTED = {
@@ -14,9 +16,19 @@ EXPECTED = {
     "MAX_SLOTS": pages.MAX_SLOTS,
     "MAX_GPUS": pages.MAX_GPUS,
     "LASTING_LOCK_STEP": slots.LASTING_LOCK_STEP,
-    "sizeof(struct ledger_end)": pages._LEDGER_END.size,
+    "MAX_TURNS": pages.MAX_TURNS,
+    "TURN_UNIT_NS": pages.TURN_UNIT_NS,
+    "ROUND_NS": round(ROUND_SECONDS * 1e9),
+    "sizeof(struct turn)": pages._TURN.size,
+    "sizeof(struct timesheet)": pages._TIMESHEET.size,
+    "sizeof(struct unheard)": pages._UNHEARD.size,
+    "offsetof(struct timesheet, times[FIRST])": 8,
+    "offsetof(struct timesheet, overrun)": pages._TIMESHEET.size - 16,
+    "offsetof(struct ledger_end, timesheets)": pages._REACHES.size,
+    "offsetof(struct notes, bytes[KEEPS_TURNS])": pages._NOTES.size - 8,
     "sizeof(struct notes)": pages._NOTES.size,
-    "offsetof(struct ledger_end, notes)": pages._LEDGER_END.size,
+    "offsetof(struct ledger_end, notes)": pages._REACHES.size
+    + pages.MAX_GPUS * (pages._TIMESHEET.size + pages._UNHEARD.size),
     **{flag.name: flag.value for flag in pages.Flags},
     **{f"sizeof(struct {name})": ctypes.sizeof(mirror) for name, mirror in STRUCTURES.items()},
     **{

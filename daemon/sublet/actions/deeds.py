@@ -43,7 +43,7 @@ class Deeds:
         self._node = node
         self._survey = survey
         self._orders = orders
-        self._mps = mps
+        self.mps = mps
         self._suspending = Suspending(node, survey, orders)
         self._tellers = ThreadPoolExecutor(2, "stderr")  # a tenant's log may lie on a dead server
 
@@ -111,7 +111,7 @@ class Deeds:
 
     async def _terminate(self, tenant: Tenant, processes: list[GpuProcess], why: str) -> None:
         await self.tell(tenant, [process.handle.pid for process in processes], why, is_last=True)
-        await self._mps.terminate(tenant, [process.handle for process in processes])
+        await self.mps.terminate(tenant, [process.handle for process in processes])
         spared = []
         for process in processes:
             try:

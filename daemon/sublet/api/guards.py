@@ -3,18 +3,19 @@
 import asyncio
 import logging
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from sublet.actions.orders import Orders
 from sublet.enforce.enforcer import Enforcer
+from sublet.guard import beacons
 from sublet.guard.messages import MAX_LINE, RETRY, parse
 from sublet.node.membership import TenantIndex
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
 from sublet.observe.survey import Survey
 from sublet.services.mps import Mps
-from sublet.system.procfs import peer_of
+from sublet.system.procfs import Handle, peer_of
 from sublet.system.tasks import RateLimit, spawn
 
 log = logging.getLogger(__name__)
@@ -97,6 +98,10 @@ class _TenantSocket:
             self._node.reporter.refused_allocation(self._tenant.id, uuid)
         elif verb == "orders" and await self._is_member(connection):
             await self._sockets.orders.serve(self._tenant, peer_of(connection).pid, connection)
+        elif verb == "beacons" and (seating := self._sockets.enforcer.turns.seatings.get(uuid)):
+            beacons.send_all(connection, seating.beacons)
+        elif verb == "beacon" and self._tenant.fraction.compute.request:
+            await self._hand_out_beacon(uuid, connection)
         elif verb in ("overflow", "regrow"):
             await self._sockets.survey.fresh_look(self._node.gpus.of(self._tenant), MEASURE_SECONDS)
             why = self._sockets.enforcer.why_no_overflow(
@@ -110,6 +115,19 @@ class _TenantSocket:
                 allocated = await self._see_through(claim, connection)
             finally:
                 self._sockets.claims.close(claim, allocated)
+
+    async def _hand_out_beacon(self, uuid: str, connection: socket.socket) -> None:
+        process = Handle.open(peer_of(connection).pid)
+        if not process or not await self._is_member(connection):
+            return
+        with ExitStack() as unless_kept:
+            file = unless_kept.enter_context(beacons.new_file())
+            socket.send_fds(connection, [bytes(2)], [file.fileno()])
+            await self._receive(connection, SILENCE_SECONDS)
+            beacons.seal(file)
+            seating = self._sockets.enforcer.turns.seatings.get(uuid)
+            if seating and seating.add_beacon(self._tenant, process, file):
+                unless_kept.pop_all()
 
     async def _see_through(self, claim: str, connection: socket.socket) -> bool:
         while True:

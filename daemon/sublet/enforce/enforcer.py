@@ -1,13 +1,18 @@
 """The loop. Events only wake it: a fresh look at the node is the truth."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Mapping
+from functools import partial
 
 from sublet.actions.deeds import Deeds
 from sublet.actions.staging import Staging
 from sublet.enforce.claims import GuardClaims
 from sublet.enforce.narrator import Narrator
+from sublet.enforce.turns import Turns
+from sublet.enforce.unheard import report_unheard_claims
+from sublet.enforce.unheld import UnheldProcesses
 from sublet.guard.messages import RETRY
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
@@ -47,6 +52,8 @@ class Enforcer:
         self._turned_at = time.monotonic()
         seconds = self._snapshots.policy.claim_seconds
         self.claims = GuardClaims(node, self._agenda, self._narrator, seconds)
+        self.turns = Turns(node, UnheldProcesses(node, survey, lambda: deeds.mps.pids))
+        node.tenants.on_arrival.append(partial(report_unheard_claims, node.reporter))
 
     @property
     def is_alive(self) -> bool:
@@ -60,6 +67,9 @@ class Enforcer:
         return why_no_overflow(plan, tenant.id, gpu, size, is_owed)
 
     async def run(self) -> None:
+        await asyncio.gather(self._enforce(), self.turns.run())
+
+    async def _enforce(self) -> None:
         self._survey.start_glancing()
         looks: Mapping[str, float] = {}
         while True:

@@ -1,6 +1,7 @@
 /* Contexts, and each thread's stack of them. */
 #include <stdlib.h>
 
+#include "mappings.h"
 #include "streams.h"
 
 #define DEFAULT_STACK_SIZE 1024
@@ -87,6 +88,7 @@ static void deactivate(struct context *context) {
     context->flags = 0;
     release_all_of(context);
     close_all_opened_by(context);
+    forget_registrations(context);
     refund(context->device, context->own_bytes);
     context->own_bytes = 0;
     mps_close_context(context->device);

@@ -41,11 +41,12 @@ static struct pool *graph_pool(CUdevice device) {
 
 struct graph *new_graph(void) { return new_object(GRAPH, 0, sizeof(struct graph)); }
 
-static struct node *add_node(struct graph *graph, struct step step) {
+struct node *add_node(struct graph *graph, struct step step) {
     static uint64_t last_node;
     struct node *node = new_object(NODE, 0, sizeof *node);
     node->step = step;
     node->step.node = ++last_node;
+    node->earlier = graph->last;
     *(graph->last ? &graph->last->next : &graph->first) = node;
     graph->count++;
     return graph->last = node;
@@ -65,6 +66,7 @@ struct node *add_free_node(struct graph *graph, CUdeviceptr address) {
 void add_operation_node(struct graph *graph, struct operation operation) {
     struct step step = {.type = operation.kind == COPY ? COPY_NODE : SET_NODE};
     if (is_kernel(&operation)) step.type = KERNEL_NODE;
+    if (operation.kind == WRITE_VALUE || operation.kind == AWAIT_VALUE) step.type = VALUES_NODE;
     step.operation = operation;
     add_node(graph, step);
 }
@@ -159,6 +161,7 @@ static CUresult launch(const struct executable *executable, struct position posi
             enqueue(position, step->operation);
         else if (live)
             free_in_order(position, live);
+        if (step->second.kind != WAIT) enqueue(position, step->second);
     }
     return CUDA_SUCCESS;
 }
@@ -167,6 +170,14 @@ DRIVER_API(cuGraphCreate, , 10000, struct graph **graph, unsigned flags) {
     BEGIN_CALL();
     REQUIRE(graph && !flags, INVALID_VALUE);
     *graph = new_graph();
+    return CUDA_SUCCESS;
+}
+
+DRIVER_API(cuGraphClone, , 10000, struct graph **clone, struct graph *graph) {
+    BEGIN_CALL();
+    REQUIRE(clone && IS_A(GRAPH, graph), INVALID_VALUE);
+    REQUIRE(!has_memory_nodes(graph), NOT_SUPPORTED);
+    *clone = clone_graph(graph);
     return CUDA_SUCCESS;
 }
 

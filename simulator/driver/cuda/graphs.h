@@ -3,7 +3,8 @@
 
 #include "streams.h"
 
-enum node_type { KERNEL_NODE, COPY_NODE, SET_NODE, CHILD_NODE = 4, ALLOC_NODE = 10, FREE_NODE };
+enum node_type { KERNEL_NODE, COPY_NODE, SET_NODE, CHILD_NODE = 4, ALLOC_NODE = 10, FREE_NODE,
+                 VALUES_NODE };
 
 struct step {
     enum node_type type;
@@ -12,7 +13,7 @@ struct step {
     CUdeviceptr address;
     uint64_t size;
     /* Of any other. */
-    struct operation operation;
+    struct operation operation, second; /* Only a node of values has two. */
     uint64_t node; /* A serial, by which an executable finds its copy of a node's step. */
 };
 
@@ -21,7 +22,7 @@ struct node {
     struct step step;
     void *arguments[ADD_SLOWLY_PARAMETERS]; /* What a kernel node's parameters point to. */
     struct graph *child;
-    struct node *next;
+    struct node *earlier, *next;
 };
 
 struct graph {
@@ -38,3 +39,5 @@ struct executable {
     size_t count;
     struct step steps[];
 };
+
+struct node *add_node(struct graph *graph, struct step step);

@@ -136,3 +136,16 @@ bool copy_can_reach(CUdeviceptr address, uint64_t size, CUdevice device, enum ri
     }
     return true;
 }
+
+static const struct context *sought;
+static struct mapping *registration;
+
+static void seek(const void *node, UNUSED VISIT visit, UNUSED int depth) {
+    struct mapping *mapping = *(struct mapping *const *)node;
+    if (mapping->mapper == BY_HOST_REGISTER && mapping->context == sought) registration = mapping;
+}
+
+void forget_registrations(const struct context *context) {
+    for (sought = context; registration = NULL, twalk(mappings, seek), registration;)
+        delete_mapping(registration);
+}

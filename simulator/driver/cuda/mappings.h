@@ -74,6 +74,7 @@ struct mapping *mapping_at(CUdeviceptr address);
 /* With no contents and no rights. NULL if it would overlap another. */
 struct mapping *new_mapping(CUdeviceptr start, uint64_t size, enum mapper mapper, CUdevice owner);
 void delete_mapping(struct mapping *mapping);
+void forget_registrations(const struct context *context);
 void set_right(struct mapping *mapping, CUdevice device, enum right right);
 /* Memory on the host is open to every GPU, and a GPU's memory to that GPU. */
 void grant_usual_rights(struct mapping *mapping);

@@ -6,10 +6,20 @@
 #define LATENCY_US 100
 #define BYTES_PER_US MIB
 
+/* NULL unless it lies in pinned host memory. */
+static _Atomic uint32_t *value_of(const struct operation *operation) {
+    return is_pinned(mapping_at(operation->to)) ? (_Atomic uint32_t *)operation->to : NULL;
+}
+
+bool is_value_there(const struct operation *operation) {
+    return !value_of(operation) || *value_of(operation) == operation->word;
+}
+
 uint64_t duration_us(const struct operation *operation) {
     switch (operation->kind) {
     case ADD_KERNEL:
         return LATENCY_US + operation->launch.arguments.milliseconds * UINT64_C(1000);
+    case AWAIT_VALUE: return is_value_there(operation) ? 0 : NEVER;
     case FILL:
     case COPY: return LATENCY_US + operation->size / BYTES_PER_US;
     default: return 0;
@@ -21,6 +31,8 @@ bool can_perform(const struct operation *operation, const struct context *contex
     if (operation->kind == ADD_KERNEL)
         return operation->to % sizeof operation->word == 0 &&
                kernel_can_reach(operation->to, size, context);
+    if (operation->kind == WRITE_VALUE || operation->kind == AWAIT_VALUE)
+        return value_of(operation);
     if (operation->kind != FILL && operation->kind != COPY) return true;
     CUdevice device = context->device;
     bool reads = operation->kind == COPY && !operation->from_pageable;
@@ -69,6 +81,8 @@ static uint64_t write_piece(const struct operation *operation, uint64_t done) {
 
 void perform(const struct operation *operation, uint64_t time) {
     if (operation->kind == FREE) let_go_of_memory(operation->to);
+    if (operation->kind == WRITE_VALUE && value_of(operation))
+        *value_of(operation) = operation->word;
     if (operation->kind == RECORD) stamp_event(operation->to, operation->word, time);
     for (uint64_t done = 0; done < operation->size;) done += write_piece(operation, done);
 }

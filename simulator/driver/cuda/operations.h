@@ -4,7 +4,7 @@
 #include "contents.h"
 #include "driver.h"
 
-enum operation_kind { WAIT, EMPTY_KERNEL, ADD_KERNEL, FILL, COPY, FREE, RECORD };
+enum operation_kind { WAIT, EMPTY_KERNEL, ADD_KERNEL, FILL, COPY, FREE, RECORD, WRITE_VALUE, AWAIT_VALUE };
 
 struct shape {
     unsigned grid[3], block[3], shared_bytes;
@@ -24,7 +24,7 @@ struct operation {
     enum operation_kind kind;
     CUdeviceptr to, from; /* With RECORD, `to` is the event. */
     uint64_t size;
-    uint32_t word; /* What FILL repeats, what ADD_KERNEL adds, or the number of a RECORD. */
+    uint32_t word; /* What FILL repeats, what ADD_KERNEL adds, a value, or the number of a RECORD. */
     unsigned width; /* Of the elements of a FILL. */
     struct launch launch;
     bool to_pageable, from_pageable; /* Host memory that the driver was never told of. */
@@ -35,6 +35,10 @@ static inline bool is_kernel(const struct operation *operation) {
     return operation->kind == EMPTY_KERNEL || operation->kind == ADD_KERNEL;
 }
 
+#define NEVER (UINT64_C(1) << 62)
+
+bool is_value_there(const struct operation *operation);
+/* With the GPU to itself. A wait for a value that is not there takes NEVER. */
 uint64_t duration_us(const struct operation *operation);
 bool can_perform(const struct operation *operation, const struct context *context);
 /* Only what can be performed. */

@@ -9,6 +9,8 @@
 
 #define MAX_QUEUED 1024
 #define LONGEST_NAP_US 2000
+#define POLL_US 200 /* While it waits for a value, or shares a GPU. */
+#define SILENCE_US 20000
 
 /* Weak, so that the library needs nothing but libc where glibc still has a libpthread. */
 #pragma weak pthread_create
@@ -18,14 +20,15 @@ struct work {
     struct position position;
     struct operation operation;
     int ahead;        /* How many that it must follow have not ended. It runs at 0. */
-    uint64_t ends_at; /* Once it runs. */
+    uint64_t ends_at; /* Once it runs, and if it has the GPU to itself from `slowed_to` on. */
+    uint64_t slowed_to;
     struct work *next;
 };
 
 static struct work *oldest;
 static int count;
 static uint64_t last_serial;
-static bool has_thread;
+static bool has_thread, must_poll;
 
 #define EACH_WORK(each) for (struct work *each = oldest; each; each = each->next)
 
@@ -63,6 +66,7 @@ static void check_running_work(uint64_t time) {
 
 static void start(struct work *work, uint64_t time) {
     work->ends_at = time + (work->position.context->fault ? 0 : duration_us(&work->operation));
+    work->slowed_to = time;
     check_memory(work, time);
 }
 
@@ -88,6 +92,46 @@ static struct work *next_to_end(void) {
     return next;
 }
 
+static int gpu_of(const struct work *work) { return devices.gpus[work->position.context->device]; }
+
+static int rivals_on(int gpu, uint64_t now) {
+    int rivals = 0;
+    EACH_PROCESS(other) rivals += other != self && other->gpus[gpu].runs_until > now;
+    return rivals;
+}
+
+/* The processes that have a kernel running on a GPU share it evenly. */
+static void slow_down(struct work *work, uint64_t now) {
+    uint64_t left = excess(work->ends_at, work->slowed_to), time = excess(now, work->slowed_to);
+    if (!left || !time) return;
+    uint64_t sharers = 1 + rivals_on(gpu_of(work), now);
+    must_poll |= sharers > 1;
+    if (left * sharers <= time) work->ends_at = work->slowed_to += left * sharers;
+    else work->ends_at = (work->slowed_to = now) + left - time / sharers;
+}
+
+static struct work *next_due(uint64_t now) {
+    EACH_WORK(work) {
+        if (work->ahead) continue;
+        if (work->operation.kind == ADD_KERNEL) slow_down(work, now);
+        if (work->ends_at >= NEVER && is_value_there(&work->operation)) work->ends_at = now;
+        must_poll |= work->ends_at >= NEVER;
+    }
+    struct work *next = next_to_end();
+    return next && next->ends_at <= now ? next : NULL;
+}
+
+static void tell_of_kernels(uint64_t now) {
+    uint32_t gpus = 0;
+    EACH_WORK(work) {
+        if (work->ahead || !is_kernel(&work->operation)) continue;
+        record_launch(&self->gpus[gpu_of(work)]);
+        gpus |= UINT32_C(1) << gpu_of(work);
+    }
+    for (uint64_t gpu = 0; gpu < ledger->gpu_count; gpu++)
+        self->gpus[gpu].runs_until = gpus >> gpu & 1 ? now + SILENCE_US : 0;
+}
+
 void catch_up(void) {
     if (!oldest) {
         lost_access = (struct span){0};
@@ -95,10 +139,9 @@ void catch_up(void) {
     }
     uint64_t now = now_us();
     check_running_work(now);
-    for (struct work *work; (work = next_to_end()) && work->ends_at <= now;) end(work);
-    EACH_WORK(work)
-        if (!work->ahead && is_kernel(&work->operation))
-            record_launch(&self->gpus[devices.gpus[work->position.context->device]]);
+    must_poll = false;
+    for (struct work *work; (work = next_due(now));) end(work);
+    tell_of_kernels(now);
 }
 
 uint64_t enqueue(struct position position, struct operation operation) {
@@ -115,7 +158,7 @@ uint64_t enqueue(struct position position, struct operation operation) {
 
 /* Only while there is work. */
 static uint64_t nap_us(void) {
-    return smaller(LONGEST_NAP_US, excess(next_to_end()->ends_at, now_us()));
+    return smaller(must_poll ? POLL_US : LONGEST_NAP_US, excess(next_to_end()->ends_at, now_us()));
 }
 
 static void *keep_up(void *unused) {

@@ -1,0 +1,45 @@
+# ruff: noqa: F821
+"""What a faulty tenant could do to the pages that it shares, for worker.py to load."""
+
+libc = ctypes.CDLL(None)
+FAR_FUTURE = struct.pack("q", 2**62)
+
+
+def mappings(name, rights):
+    with open("/proc/self/maps") as maps:  # noqa: PTH123
+        spans = [line.split()[0] for line in maps if name in line and f" {rights} " in line]
+    return [[int(end, 16) for end in span.split("-")] for span in spans]
+
+
+def beacons(rights):
+    return mappings("sublet-beacon", rights)
+
+
+def ways_to_write_a_beacon():
+    ways = []
+    for start, end in beacons("r--s"):
+        if libc.mprotect(c_void_p(start), c_size_t(end - start), 3) == 0:
+            ways.append("mprotect")
+        attempts = {
+            "write": lambda fd: os.write(fd, b"x"),
+            "shrink": lambda fd: os.ftruncate(fd, 0),
+        }
+        for way, attempt in attempts.items():
+            try:
+                attempt(os.open(f"/proc/self/map_files/{start:x}-{end:x}", os.O_RDWR))
+                ways.append(way)
+            except PermissionError:
+                pass
+    return ways
+
+
+def keep_scribbling():
+    """Its beacon is lit for ever, and its timesheet says anything."""
+    [(beacon, _)], [(ledger, end)] = beacons("rw-s"), mappings("/tenants/", "rw-s")
+
+    def loop():
+        while not threading.Event().wait(0.01):
+            ctypes.memmove(beacon, FAR_FUTURE, 8)
+            ctypes.memmove(ledger, os.urandom(end - ledger - 4096), end - ledger - 4096)
+
+    threading.Thread(target=loop, daemon=True).start()
