@@ -35,7 +35,7 @@ struct time_share {
 /* Rounds begin at multiples of this on every GPU, so that a tenant's turns can line up. */
 #define ROUND_NS ((int64_t)200000000)
 #define TURN_UNIT_NS ((int64_t)10000)
-enum { MAX_TURNS = 100 };
+enum { MAX_TURNS = 100, OVERRUN_PLACES = 8 };
 
 /* Written as one word. `length` is `requested`, evened out for what long kernels have overrun. */
 struct turn {
@@ -114,7 +114,7 @@ struct ledger_end {
     _Atomic int64_t reach[MAX_GPUS];
     struct timesheet {
         _Atomic int64_t times[STANDING_COUNT], entered_until[STANDING_COUNT];
-        _Atomic int64_t overrun; /* the seat whose turn it last ran on into */
+        _Atomic int64_t overran[OVERRUN_PLACES]; /* by the turn's place in the order, modulo this */
         _Atomic int64_t paid_until;
     } timesheets[MAX_GPUS];
     /* Claims that were given up with no daemon to hear them, for the next one to report. */

@@ -110,6 +110,7 @@ static bool ask(struct attempt *attempt, const char *verb, char *reply, size_t c
     attempt->has_asked = true;
     if (!attempt->claim.number) attempt->claim = daemon_connect_at_any_cost();
     attempt->lacks_descriptors = !attempt->claim.number && descriptors_ran_out(errno);
+    attempt->is_unheard = !attempt->claim.number && !attempt->lacks_descriptors;
     bool answered =
         daemon_send(&attempt->claim, "%s %d %" PRId64 "\n", verb, attempt->gpu, attempt->bytes) &&
         daemon_receive(&attempt->claim, reply, capacity, &attempt->patience,
@@ -139,7 +140,7 @@ static bool claim(struct attempt *attempt) {
                        "Mi with: it has too many open files"
                      : "the GPU is full, and the daemon did not free %" PRId64 "Mi in time",
                  attempt->bytes / MIB);
-        if (!gpu_is_watched(attempt->gpu)) {
+        if (attempt->is_unheard) {
             tenant.ledger_end->unheard[attempt->gpu].last_bytes = attempt->bytes;
             tenant.ledger_end->unheard[attempt->gpu].count++;
         }

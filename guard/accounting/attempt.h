@@ -24,7 +24,7 @@ struct attempt {
     bool recounted;
     bool has_asked;
     bool granted;
-    bool lacks_descriptors;
+    bool lacks_descriptors, is_unheard;
     struct descriptor claim; /* the daemon keeps the memory for us while this connection is open */
     struct patience patience;
 };

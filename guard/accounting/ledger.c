@@ -23,6 +23,8 @@ static _Atomic int64_t *own_account(int gpu) {
     return tenant.ledger->accounts[gpu][own_slot].bytes;
 }
 
+bool ledger_has_slot(void) { return own_slot >= 0; }
+
 _Atomic int64_t *ledger_note(int gpu, enum note note) {
     return &tenant.ledger_end->notes[gpu][own_slot].bytes[note];
 }

@@ -22,5 +22,7 @@ void ledger_set(int gpu, enum kind kind, int64_t bytes);
 int64_t ledger_own(int gpu, enum kind kind);
 struct usage ledger_usage(int gpu);
 
-/* For a process that has a slot. */
+bool ledger_has_slot(void);
+
+/* For a process that has one. */
 _Atomic int64_t *ledger_note(int gpu, enum note note);

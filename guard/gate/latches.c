@@ -10,7 +10,8 @@ enum { WORDS_SIZE = 65536 }; /* a whole page on every machine */
 
 struct words {
     _Atomic uint32_t is_open;
-    _Alignas(64) _Atomic uint32_t is_reached;
+    char rest_of_cache_line[60];
+    _Atomic uint32_t is_reached;
 };
 
 struct latch {
@@ -18,7 +19,7 @@ struct latch {
     int gpu;
     uint64_t number;
     struct words *words;
-    struct memory_step steps[2];
+    struct memory_step steps[3];
     struct latch *next;
 };
 
@@ -51,6 +52,8 @@ static bool show_to_gpu(struct latch *latch) {
                                            .address = address + offsetof(struct words, is_open),
                                            .value = 1,
                                            .flags = CU_STREAM_WAIT_VALUE_EQ};
+    latch->steps[2] = latch->steps[0];
+    latch->steps[2].value = 0;
     return address;
 }
 
@@ -99,25 +102,25 @@ void latches_forget_context(CUcontext context) {
 }
 
 struct memory_steps latch_steps(struct latch *latch, bool reports) {
-    return (struct memory_steps){latch->context, 1 + reports, &latch->steps[!reports], 0};
+    return (struct memory_steps){latch->context, reports ? 3 : 1, &latch->steps[!reports], 0};
 }
 
 uint64_t latch_number(const struct latch *latch) { return latch->number; }
 
-static void set(int gpu, bool is_open, bool is_reached) {
+void latches_set(int gpu, bool is_open) {
     lock(&list_lock);
     is_shut[gpu] = !is_open;
-    for (struct latch *latch = latches; latch; latch = latch->next) {
-        if (latch->gpu != gpu) continue;
-        latch->words->is_reached = is_reached; /* first, or the GPU's own note could be lost */
-        latch->words->is_open = is_open;
-    }
+    for (struct latch *latch = latches; latch; latch = latch->next)
+        if (latch->gpu == gpu) latch->words->is_open = is_open;
     unlock(&list_lock);
 }
 
-void latches_open(int gpu) { set(gpu, true, false); }
-
-void latches_shut(int gpu, bool is_work_running) { set(gpu, false, !is_work_running); }
+void latches_presume_reached(int gpu, bool is_reached) {
+    lock(&list_lock);
+    for (struct latch *latch = latches; latch; latch = latch->next)
+        if (latch->gpu == gpu) latch->words->is_reached = is_reached;
+    unlock(&list_lock);
+}
 
 /* One stream is enough: the others may be waiting for that one, and never come to a latch. */
 bool latches_are_reached(int gpu) {

@@ -11,7 +11,7 @@
 
 /* The daemon reports a process whose work it cannot hold. */
 static void note_outcome(int gpu, bool is_held_to_turns) {
-    _Atomic int64_t *note = gpu < 0 ? NULL : ledger_note(gpu, KEEPS_TURNS);
+    _Atomic int64_t *note = gpu < 0 || !ledger_has_slot() ? NULL : ledger_note(gpu, KEEPS_TURNS);
     if (note && *note != is_held_to_turns) *note = is_held_to_turns;
 }
 

@@ -18,11 +18,12 @@ static int64_t raise_to(_Atomic int64_t *value, int64_t floor) {
     return before;
 }
 
-void timesheet_enter(int gpu, enum standing standing, int64_t from, int64_t to) {
+void timesheet_enter(int gpu, enum standing standing, int place, int64_t from, int64_t to) {
     struct timesheet *sheet = timesheet_of(gpu);
     int64_t entered_until = raise_to(&sheet->entered_until[standing], to);
     int64_t time = to - min(to, max(from, entered_until)), limit = time_share_of(gpu)->limit;
     sheet->times[standing] += time;
+    if (standing == OVERRUNNING) sheet->overran[place % OVERRUN_PLACES] += time;
     if (!limit || standing == HELD_BACK) return;
     raise_to(&sheet->paid_until, from / ROUND_NS * ROUND_NS);
     sheet->paid_until += time * part_of(gpu, standing) / 10 / limit;

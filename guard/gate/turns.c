@@ -6,7 +6,7 @@
 #include "gate/trails.h"
 #include "threads.h"
 
-#define NS_PER_US 1000
+#define NS_PER_US (NS_PER_MS / 1000)
 #define LONGEST_REST_NS (5 * NS_PER_MS)
 #define BEACON_NS (50 * NS_PER_MS)
 #define UNSEEN_NS (500 * NS_PER_MS)
@@ -15,21 +15,22 @@
 /* However the others' requests add up, a process that has been held so long may start something. */
 #define LONGEST_HOLD_NS (800 * NS_PER_MS)
 #define GLIMPSE_NS (2 * NS_PER_MS)
+#define CHANGE_NS NS_PER_MS
 #define GOOD_CONDUCT_NS (2000 * NS_PER_MS)
 enum { NOBODY = -1 };
 
 static struct view {
     struct lock lock;
     bool has_keeper, is_shut;
+    bool has_paused; /* its work has run out at least once */
+    bool is_timed;   /* a turn that is not urgent is another's, so overruns matter */
     _Atomic int64_t looked_at;
     _Atomic enum latching latching;
     int64_t judged_at, round, shut_at;
     int64_t held_for, open_for;
     int64_t went_over_at; /* its own turn, with work left */
-    bool has_paused;
     enum standing standing;
     int count, own, leader;
-    bool is_timed;
     struct place {
         uint32_t seat;
         int64_t start, left;
@@ -66,10 +67,9 @@ static void settle_up(struct view *view, int gpu, int64_t now) {
     int64_t from = max(view->judged_at, now - ROUND_NS),
             time = now - from; /* it may have stopped */
     if (view->standing != IDLE) {
-        timesheet_enter(gpu, view->standing, from, now);
+        timesheet_enter(gpu, view->standing, view->leader, from, now);
         if (view->leader != NOBODY) view->places[view->leader].left -= time;
     }
-    if (view->standing == OVERRUNNING) timesheet_of(gpu)->overrun = view->places[view->leader].seat;
     bool gave_way = view->standing != IDLE && view->leader != NOBODY && view->leader != view->own;
     if (view->is_shut && gave_way) view->held_for += time;
     if (!view->is_shut) view->open_for += time;
@@ -90,12 +90,18 @@ static int find_leader(const struct view *view, int gpu, bool wants_turn, int64_
     return NOBODY;
 }
 
+static bool is_near_change_of_round(const struct view *view) {
+    int64_t into = view->judged_at - view->round;
+    return view->count && (into < CHANGE_NS || into > ROUND_NS - CHANGE_NS);
+}
+
 static void set_latches(struct view *view, int gpu, bool is_shut) {
     if (is_shut == view->is_shut) return;
     view->is_shut = is_shut;
     view->shut_at = view->judged_at;
-    if (is_shut) latches_shut(gpu, view->standing != IDLE && view->latching != LATCHED);
-    else latches_open(gpu);
+    if (view->latching != LATCHED_AND_TIMED)
+        latches_presume_reached(gpu, view->latching == LATCHED);
+    latches_set(gpu, !is_shut);
 }
 
 static enum standing standing_of(const struct view *view, int gpu, bool gives_way) {
@@ -121,6 +127,7 @@ static int64_t time_to_rest(const struct view *view, int gpu) {
     int64_t now = view->judged_at, rest = min(LONGEST_REST_NS, view->round + ROUND_NS - now);
     for (const struct place *place = view->places; place < view->places + view->count; place++)
         if (place->start > now) rest = min(rest, place->start - now);
+    if (view->is_shut && now < view->round + CHANGE_NS) rest = view->round + CHANGE_NS - now;
     if (view->leader != NOBODY) rest = min(rest, view->places[view->leader].left);
     if (view->is_shut && view->standing != HELD_BACK)
         rest = min(rest, (now - view->shut_at) / 8 + 50 * NS_PER_US);
@@ -141,12 +148,14 @@ int64_t turns_judge(int gpu) {
     bool is_news = beacon_light(gpu, wants_turn ? now + BEACON_NS : 0, now);
     view->leader = find_leader(view, gpu, wants_turn, now);
     bool gives_way = view->leader != NOBODY && view->leader != view->own;
-    bool is_held = is_at_limit || (gives_way && view->held_for <= LONGEST_HOLD_NS);
+    /* Beacons are lit anew at each round, and a long kernel must not slip in before that. */
+    bool lingers = view->is_shut && view->leader == NOBODY && is_near_change_of_round(view);
+    bool is_held = is_at_limit || ((gives_way || lingers) && view->held_for <= LONGEST_HOLD_NS);
     /* An owner may be waiting for a move, which begins when the queued work is done. */
     set_latches(view, gpu, is_held && view->has_keeper && !gate_is_draining());
     view->has_paused |= !has_work && view->standing != IDLE;
     if (has_work && !has_turn) view->went_over_at = now;
-    if (view->standing == IDLE && view->is_shut) latches_shut(gpu, false);
+    if (view->standing == IDLE && view->is_shut) latches_presume_reached(gpu, true);
     view->standing = has_work ? standing_of(view, gpu, gives_way) : IDLE;
     view->latching = latching_of(view, gpu);
     int64_t rest = time_to_rest(view, gpu);

@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+OVERRUN_PLACES = 8
 RECENT_ROUNDS = 10
 TOLERANCE = 0.02
 NEARLY_ALWAYS = 0.9
@@ -26,9 +27,9 @@ class Timesheet:
 
     first: float = 0  # in its own turn
     sharing: float = 0  # in nobody's
-    overrunning: float = 0  # in another's
     held: float = 0
-    overrun: str | None = None  # whose turn that last was
+    # In another's turn, by that turn's place in the order. Beyond these the places wrap around.
+    overran: tuple[float, ...] = (0,) * OVERRUN_PLACES
 
     def since(self, earlier: "Timesheet", seconds: float) -> "Timesheet":
         # A guard enters time a little late, so there may be more of it than has passed.
@@ -38,23 +39,27 @@ class Timesheet:
         return Timesheet(
             added(self.first, earlier.first),
             added(self.sharing, earlier.sharing),
-            added(self.overrunning, earlier.overrunning),
             added(self.held, earlier.held),
-            self.overrun,
+            tuple(map(added, self.overran, earlier.overran)),
         )
 
     @property
     def with_work(self) -> float:
-        return self.first + self.sharing + self.overrunning + self.held
+        return self.first + self.sharing + self.held + sum(self.overran)
 
 
-def debts_in(sheets: Mapping[str, Timesheet]) -> dict[tuple[str, str], float]:
-    """A kernel that runs on into another's turn shares the GPU with it."""
-    return {
-        (tenant, sheet.overrun): sheet.overrunning / 2
-        for tenant, sheet in sheets.items()
-        if sheet.overrun and sheet.overrun != tenant and sheet.overrunning
-    }
+def debts_in(sheets: Mapping[str, Timesheet], order: Sequence[str]) -> dict[tuple[str, str], float]:
+    """Kernels that run on into a turn share the GPU with it from its start, until each ends."""
+    debts: dict[tuple[str, str], float] = {}
+    for place in range(min(OVERRUN_PLACES, len(order))):
+        creditors = order[place::OVERRUN_PLACES]
+        overruns = sorted((s.overran[place], t) for t, s in sheets.items() if s.overran[place])
+        taken = elapsed = 0.0
+        for ended, (length, debtor) in enumerate(overruns):
+            taken += (length - elapsed) / (1 + len(overruns) - ended)
+            elapsed = length
+            debts |= {(debtor, each): taken / len(creditors) for each in creditors}
+    return debts
 
 
 def shared_parts(sheets: Mapping[str, Timesheet], seconds: float) -> dict[str, float]:
@@ -78,15 +83,17 @@ def shared_parts(sheets: Mapping[str, Timesheet], seconds: float) -> dict[str, f
     return parts
 
 
-def time_used(sheets: Mapping[str, Timesheet], parts: Mapping[str, float]) -> dict[str, float]:
-    used = {
-        tenant: sheet.first + sheet.sharing * parts.get(tenant, 1) + sheet.overrunning / 2
-        for tenant, sheet in sheets.items()
-    }
-    for (_, creditor), debt in debts_in(sheets).items():
+def time_used(
+    sheets: Mapping[str, Timesheet],
+    parts: Mapping[str, float],
+    debts: Mapping[tuple[str, str], float],
+) -> dict[str, float]:
+    used = {name: each.first + each.sharing * parts.get(name, 1) for name, each in sheets.items()}
+    for (debtor, creditor), debt in debts.items():
+        used[debtor] += debt
         if creditor in used:
-            used[creditor] = max(0, used[creditor] - debt)
-    return used
+            used[creditor] -= debt
+    return {tenant: max(0, seconds) for tenant, seconds in used.items()}
 
 
 class TimeRecord:

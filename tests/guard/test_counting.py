@@ -86,7 +86,7 @@ def test_many_processes_start_at_once(simulated, build):
     assert tenant.communicate()[0] == b"0 0\n" * 60
 
 
-def test_without_the_daemon_caps_hold_and_a_claim_ends_at_its_deadline(start_daemon):
+def test_without_the_daemon_caps_hold_and_a_claim_ends_at_its_deadline_on_record(start_daemon):
     daemon = start_daemon("--claim-timeout=0.5")
     owner = daemon.tenant("owner", 8 * GIB)
     borrower = daemon.tenant("borrower", GIB, 12 * GIB).holding(11 * GIB)
@@ -97,6 +97,12 @@ def test_without_the_daemon_caps_hold_and_a_claim_ends_at_its_deadline(start_dae
     assert "did not free 6144Mi in time" in daemon.stderr_of("owner")
     borrower.free_all()
     assert owner.plain(6 * GIB) == OK
+
+    owner.kill()
+    [denial] = daemon.start().notices("ClaimDenied")
+    assert denial["tenant"] == "owner" and "did not get 6Gi" in denial["message"]
+    assert "did not get 6Gi" in daemon.sublet("explain", denial["trace_id"]).stdout
+    assert len(daemon.restart().notices("ClaimDenied")) == 1
 
 
 def test_the_use_of_eight_processes_is_the_drivers_sum_contexts_included(simulated):

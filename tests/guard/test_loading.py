@@ -72,10 +72,8 @@ def test_it_needs_nothing_but_the_libc_of_2012():
 
 
 def test_a_static_program_runs_as_ever(tenant_guard, build):
-    assert (
-        run(build("bystander", "-static", libc="musl"), "7", LD_PRELOAD=tenant_guard).returncode
-        == 7
-    )
+    program = build("bystander", "-static", by="gcc")
+    assert run(program, "7", LD_PRELOAD=tenant_guard).returncode == 7
 
 
 def test_it_opens_and_changes_nothing_until_a_driver_is_loaded(tenant_guard, build, needs):

@@ -26,6 +26,7 @@ SUSPECT = re.compile(
 HANDS_OUT = (
     r"CU(deviceptr|array|mipmappedArray|memoryPool|context|graphExec|memGenericAlloc\w*) ?\*"
 )
+CHANGES_A_GRAPH = re.compile(r"cuGraph(Exec(?!Get)|NodeSetEnabled)")
 REASONS = {
     "it is not on the GPU": r"Mem(AllocHost|HostAlloc|FreeHost|Address(Reserve|Free))",
     "it is small or has no size until it is made: NVML counts it, and the headroom serves it": (
@@ -142,7 +143,18 @@ def test_a_new_entry_point_would_be_noticed():
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_without_spill_the_hooks_are_all_that_stands_before_the_driver(look_up, driver):
     names = look_up(driver, Flags(0))["exports"]
-    assert in_guard(names) == table("HOOKS") & set(names) and "cuMemAlloc_v2" in names
+    changers = set(filter(CHANGES_A_GRAPH.match, names))
+    assert in_guard(names) == table("HOOKS") & set(names) | changers
+    assert "cuMemAlloc_v2" in names and "cuGraphExecMemcpyNodeSetParams" in changers
+
+
+def test_each_function_that_takes_an_executable_graph_is_known_to_change_it_or_not(nvidia_files):
+    header = (nvidia_files / "include/cuda.h").read_text()
+    declared = re.findall(r"^\s*CUresult CUDAAPI (cu\w+) ?\((.*?)\);", header, re.M | re.S)
+    takers = {name: rest for name, rest in declared if re.search(r"CUgraphExec \w", rest)}
+    assert all(rest.startswith("CUgraphExec ") for rest in takers.values()) and len(takers) > 15
+    others = {stem(name) for name in takers if not CHANGES_A_GRAPH.match(name)}
+    assert {name for name in others if "Get" not in name} == {"cuGraphLaunch", "cuGraphUpload"}
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

@@ -74,6 +74,17 @@ STRUCTURES = [
         "CUDA_MEMSET_NODE_PARAMS",
         {"address": "dst", "element_size": "elementSize", "width": "width", "height": "height"},
     ),
+    ("launch...", "CUlaunchConfig", {"stream": "hStream"}),
+    (
+        "memory_step",
+        "CUstreamBatchMemOpParams",
+        {"address": "waitValue.address", "value": "waitValue.value64", "flags": "waitValue.flags"},
+    ),
+    (
+        "memory_steps",
+        "CUDA_BATCH_MEM_OP_NODE_PARAMS",
+        {"context": "ctx", "count": "count", "steps": "paramArray", "flags": "flags"},
+    ),
     ("ipc_handle", "CUipcMemHandle", {"bytes": "reserved"}),
     ("nvml_memory", "nvmlMemory_t", {name: name for name in ("total", "free", "used")}),
     (
@@ -90,7 +101,7 @@ STRUCTURES += [
     ("legacy_array_2d", "CUDA_ARRAY_DESCRIPTOR_v1", FLAT),
     ("legacy_array_3d", "CUDA_ARRAY3D_DESCRIPTOR_v1", DEEP),
 ]
-TAKES_A_BEGINNING = "cuGraphInstantiateWithParams"
+TAKES_A_BEGINNING = ("cuGraphInstantiateWithParams", "cuLaunchKernelEx")
 HEADER = (ROOT / "guard/driver.h").read_text()
 
 

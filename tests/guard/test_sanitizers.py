@@ -46,12 +46,13 @@ def test_threads_that_allocate_in_every_way_upset_no_sanitizer(daemon, sanitized
     assert free_after == pytest.approx(free_before, abs=2)
 
 
-def test_nor_does_memory_that_moves_under_them(start_daemon, sanitized):
+def test_nor_does_memory_that_moves_under_them_while_they_take_turns(start_daemon, sanitized):
     daemon = start_daemon("--return-delay=0.1", spec="1x2Gi")
     owner = daemon.tenant("owner", 10 * UNIT)
     command = sanitized(daemon, "spill_stress")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    tenant = daemon.execute("a", UNIT, 12 * UNIT, ["--on-reclaim=spill"], command, **pipes)
+    options = ["--on-reclaim=spill", "--compute-request=30", "--compute-limit=60"]
+    tenant = daemon.execute("a", UNIT, 12 * UNIT, options, command, **pipes)
     assert tenant.stdout.readline() == b"ready\n", daemon.stderr_of("a")
     owner.holding(0)
     for _ in range(4):

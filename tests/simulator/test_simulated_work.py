@@ -184,3 +184,16 @@ def test_there_is_a_thread_only_while_there_is_work(program, eventually):
     program.add_slowly(0, 0, 0, FOR_EVER)
     assert program.threads() == 2
     assert program.fork_a_child() == 3
+
+
+def test_a_stream_waits_for_a_value_in_pinned_memory(program, counter, stream, eventually):
+    pinned = program.cuMemAllocHost_v2(..., 8)
+    words = f"(ctypes.c_uint32 * 2).from_address({pinned})"
+    write, wait = [2, pinned + 4, 7, 0, 0, 0], [1, pinned, 1, 1, 0, 0]
+    program.cuStreamBatchMemOp_v2(stream, 2, [*write, *wait], 0)
+    program.add_slowly(counter, 4, 1, 0, stream)
+    eventually(lambda: program.evaluate(f"{words}[1]") == 7)
+    assert (program.ask(stream), program.word(counter)) == (NOT_READY, 0)
+    program.evaluate(f"{words}.__setitem__(0, 1)")
+    program.cuStreamSynchronize(stream)
+    assert program.word(counter) == 1

@@ -29,11 +29,11 @@ class Seating:
     def __init__(self, gpu: ManagedGpu, now: float) -> None:
         self.gpu = gpu
         self._seats: dict[str, int] = {}
-        self._seated: dict[int, str] = {}
+        self._taken: set[int] = set()
+        self._order: list[str] = []
         # A seat is not given again soon, since guards may still hold a former tenant's beacons.
         self._new_seats = (number % SEATS + 1 for number in count(int(now * 10)))
         self._beacons: dict[str, dict[int, Beacon]] = {}  # by tenant and PID
-        self._have_beacons_changed = False
         self._sheets: dict[str, Timesheet] = {}
         self._records: dict[str, TimeRecord] = {}
         self._read_at = now
@@ -45,16 +45,17 @@ class Seating:
         uuid, pages = self.gpu.uuid, tenant.binding.pages
         if tenant.id not in self._seats:
             seat = pages.seat(uuid)
-            while not seat or seat in self._seated:
+            while not seat or seat in self._taken:
                 seat = next(self._new_seats)
-            self._seats[tenant.id], self._seated[seat] = seat, tenant.id
-            self._sheets[tenant.id] = pages.timesheet(uuid, {})
+            self._seats[tenant.id] = seat
+            self._taken.add(seat)
+            self._sheets[tenant.id] = pages.timesheet(uuid)
             self._records[tenant.id] = TimeRecord(tenant.binding.time.setdefault(uuid, TimeUse()))
         pages.set_time_share(uuid, self._seats[tenant.id], tenant.fraction.compute)
 
     def unseat(self, tenant: Tenant) -> None:
-        del self._seated[self._seats.pop(tenant.id)], self._sheets[tenant.id]
-        del self._records[tenant.id]
+        self._taken.remove(self._seats.pop(tenant.id))
+        del self._sheets[tenant.id], self._records[tenant.id]
         for pid in list(self._beacons.get(tenant.id, ())):
             self._drop_beacon(tenant.id, pid)
         self._beacons.pop(tenant.id, None)
@@ -70,9 +71,7 @@ class Seating:
 
     def publish(self, turns: Sequence[Turn], now: float) -> None:
         self.gpu.page.publish_turns(turns, self._seats, now + LEASE_SECONDS)
-        if self._have_beacons_changed:
-            self._have_beacons_changed = False
-            self.gpu.page.renew_beacons()
+        self._order = [turn.tenant for turn in turns]
 
     @property
     def beacons(self) -> list[Beacon]:
@@ -88,24 +87,24 @@ class Seating:
                 self._drop_beacon(tenant.id, pid)
         if len(own) < MOST_BEACONS:
             own[process.pid] = Beacon(self._seats[tenant.id], process, file)
-            self._have_beacons_changed = True
+            self.gpu.page.renew_beacons()
         return process.pid in own
 
     def _drop_beacon(self, tenant: str, pid: int) -> None:
         self._beacons[tenant].pop(pid).file.close()
-        self._have_beacons_changed = True
+        self.gpu.page.renew_beacons()
 
     def read_timesheets(self, now: float) -> Mapping[tuple[str, str], float]:
         """Brings each tenant's figures up to date, and returns the new debts."""
         uuid, seconds, self._read_at = self.gpu.uuid, now - self._read_at, now
         tenants, before = self.gpu.tenants, self._sheets
-        self._sheets = {t: tenants[t].binding.pages.timesheet(uuid, self._seated) for t in before}
+        self._sheets = {t: tenants[t].binding.pages.timesheet(uuid) for t in before}
         sheets = {t: sheet.since(before[t], seconds) for t, sheet in self._sheets.items()}
-        parts = shared_parts(sheets, seconds)
+        parts, debts = shared_parts(sheets, seconds), debts_in(sheets, self._order)
         for tenant, part in parts.items():
             tenants[tenant].binding.pages.set_shared_part(uuid, part)
-        for tenant, used in time_used(sheets, parts).items():
+        for tenant, used in time_used(sheets, parts, debts).items():
             request = tenants[tenant].fraction.compute.request
             use = self._records[tenant].add(sheets[tenant], used, seconds, request)
             tenants[tenant].binding.time[uuid] = use
-        return debts_in(sheets)
+        return debts

@@ -15,7 +15,7 @@ from sublet.guard.access import followed
 from sublet.guard.slots import SlotOwners
 from sublet.system.errors import StartError
 from sublet_statemachine.fraction import Compute
-from sublet_statemachine.time_use import Timesheet
+from sublet_statemachine.time_use import OVERRUN_PLACES, Timesheet
 from sublet_statemachine.turns import Turn
 from sublet_statemachine.usage import Account, Usage
 
@@ -31,7 +31,7 @@ _ACCOUNT = struct.Struct("7q")
 _ACCOUNTS_OFFSET = _LEDGER_HEADER.size + MAX_SLOTS * _SLOT.size
 _FIRST_SLOTS_END = _LEDGER_HEADER.size + 7 * _SLOT.size  # one cache line
 _REACHES = struct.Struct(f"{MAX_GPUS}q")  # only guards use them
-_TIMESHEET = struct.Struct("8x4q40xq8x")
+_TIMESHEET = struct.Struct(f"8x2q8xq40x{OVERRUN_PLACES}q8x")
 _UNHEARD = struct.Struct("2q")
 _NOTES = struct.Struct("5q")
 _TURN = struct.Struct("4H")
@@ -189,10 +189,10 @@ class TenantPages:
     def set_shared_part(self, uuid: str, part: float) -> None:
         self._time_shares[self._gpus.index(uuid)].shared_part = max(1, round(part * 1000))
 
-    def timesheet(self, uuid: str, seated: Mapping[int, str]) -> Timesheet:
-        *times, overrun = self._read(_TIMESHEET, self._times_at, self._gpus.index(uuid))
-        first, sharing, overrunning, held = (each / 1e9 for each in times)
-        return Timesheet(first, sharing, overrunning, held, seated.get(overrun))
+    def timesheet(self, uuid: str) -> Timesheet:
+        times = self._read(_TIMESHEET, self._times_at, self._gpus.index(uuid))
+        first, sharing, held, *overran = (each / 1e9 for each in times)
+        return Timesheet(first, sharing, held, tuple(overran))
 
     def keeping_turns(self, uuid: str, pids: Iterable[int]) -> set[int]:
         """Those of its processes whose work a guard can hold."""

@@ -161,7 +161,7 @@ static CUresult launch(const struct executable *executable, struct position posi
             enqueue(position, step->operation);
         else if (live)
             free_in_order(position, live);
-        if (step->second.kind != WAIT) enqueue(position, step->second);
+        for (int i = 0; i < 2 && step->more[i].kind != WAIT; i++) enqueue(position, step->more[i]);
     }
     return CUDA_SUCCESS;
 }

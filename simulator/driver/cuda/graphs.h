@@ -13,7 +13,7 @@ struct step {
     CUdeviceptr address;
     uint64_t size;
     /* Of any other. */
-    struct operation operation, second; /* Only a node of values has two. */
+    struct operation operation, more[2]; /* Only a node of values has more. */
     uint64_t node; /* A serial, by which an executable finds its copy of a node's step. */
 };
 

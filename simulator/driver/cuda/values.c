@@ -47,10 +47,10 @@ DRIVER_API(cuGraphAddBatchMemOpNode, , 11070, struct node **node, struct graph *
            UNUSED void *after, UNUSED size_t after_count, const struct value_steps *wanted) {
     BEGIN_CALL();
     REQUIRE(node && IS_A(GRAPH, graph) && wanted && wanted->count, INVALID_VALUE);
-    REQUIRE(wanted->count <= 2, NOT_SUPPORTED);
+    REQUIRE(wanted->count <= 3, NOT_SUPPORTED);
     struct step step = {.type = VALUES_NODE};
     TRY(describe(&step.operation, &wanted->steps[0]));
-    if (wanted->count == 2) TRY(describe(&step.second, &wanted->steps[1]));
+    for (unsigned i = 1; i < wanted->count; i++) TRY(describe(&step.more[i - 1], &wanted->steps[i]));
     *node = add_node(graph, step);
     return CUDA_SUCCESS;
 }

@@ -17,10 +17,11 @@ def test_the_sibling_of_a_suspended_process_claims_the_request_and_keeps_to_the_
 def test_spilled_memory_that_fits_the_request_claims_its_way_back(small_gpu):
     daemon = small_gpu("--return-delay=2")
     job = daemon.tenant("job", 6 * UNIT, 16 * UNIT, "--on-reclaim=spill", "--priority=-1")
-    assert job.holding(10 * UNIT).plain(4 * UNIT) == OK
+    job.holding(4 * UNIT)  # the far end of the largest allocation is the coldest
+    assert [job.plain(UNIT) for _ in range(10)] == [OK] * 10
     other = daemon.tenant("other", UNIT, 16 * UNIT, "--on-reclaim=terminate").holding(0)
     daemon.tenant("owner", 8 * UNIT).holding(7 * UNIT)
-    assert job.evaluate("releases.pop(0)()") == OK
+    assert job.evaluate("[releases.pop()() for _ in range(10)]") == [OK] * 10
     other.send("fill()")
     assert other.exits()
     eventually(lambda: daemon.tenants()["job"]["parked_bytes"] == 0)

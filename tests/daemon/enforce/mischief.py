@@ -33,13 +33,17 @@ def ways_to_write_a_beacon():
     return ways
 
 
+def light_beacon_for_ever():
+    [(beacon, _)] = beacons("rw-s")
+    ctypes.memmove(beacon, FAR_FUTURE, 8)
+
+
 def keep_scribbling():
-    """Its beacon is lit for ever, and its timesheet says anything."""
-    [(beacon, _)], [(ledger, end)] = beacons("rw-s"), mappings("/tenants/", "rw-s")
+    [(ledger, end)] = mappings("/tenants/", "rw-s")
 
     def loop():
         while not threading.Event().wait(0.01):
-            ctypes.memmove(beacon, FAR_FUTURE, 8)
+            light_beacon_for_ever()
             ctypes.memmove(ledger, os.urandom(end - ledger - 4096), end - ledger - 4096)
 
     threading.Thread(target=loop, daemon=True).start()

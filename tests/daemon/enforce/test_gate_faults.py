@@ -72,11 +72,13 @@ def test_a_tenant_that_scribbles_on_all_that_it_can_takes_nobodys_request(simula
     eventually(lambda: vandal.evaluate("len(beacons('r--s'))") == 2)
     vandal.rest()
     assert vandal.ways_to_write_a_beacon() == []
-    vandal.keep_scribbling()
-    eventually(lambda: simulated.tenants()["other"]["compute_held_percent"] > 90)
-    settle_at([honest], [60])
+    eventually(lambda: not simulated.tenants()["vandal"]["compute_used_percent"])
+    vandal.light_beacon_for_ever()
+    settle_at([honest, other], [60, 0])
+    vandal.keep_scribbling()  # by which it can give its own turn away
     honest.rest()
-    settle_at([other], [60])
+    settle_at([other], [80], tolerance=23)
+    settle_at(busy(honest), [80], tolerance=23)
     vandal.kill()
 
 
@@ -108,3 +110,17 @@ def test_a_process_that_no_guard_holds_is_reported_once(simulated):
     }
     assert f"process {bare.pid} " in notices["owner"] and "it has no guard" in notices["owner"]
     assert f"process {outsider.pid} " in notices[None] and "no tenant" in notices[None]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--compute-request=41"], "60% of the time of GPU 0 is already guaranteed"),
+        (["--urgent"], "urgent needs a compute request"),
+        (["--compute-request=20", "--compute-limit=10"], "20 is more than 10"),
+    ],
+)
+def test_terms_that_cannot_be_kept_are_refused(simulated, options, cause):
+    simulated.tenant("first", GIB, None, "--compute-request=60")
+    refused = simulated.sublet("exec", "--request=1Gi", "--gpu=0", *options, "true")
+    assert refused.returncode == 1 and cause in refused.stderr

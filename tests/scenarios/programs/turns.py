@@ -23,8 +23,9 @@ def kernel_of(milliseconds):
     # add_slowly goes by the clock, and would seem to get on while another process has the GPU.
     job, rounds = Job(attribute(16) * 8, 1), c_uint(20_000)
     launch = launcher(job.kernel, job.blocks, (job.out, rounds))
-    rounds.value = round(rounds.value * milliseconds / 1000 / seconds_of(launch))
-    return launch, seconds_of(launch)
+    for _ in range(2):
+        rounds.value = round(rounds.value * milliseconds / 1000 / seconds_of(launch, 1))
+    return launch, seconds_of(launch, max(1, int(10 / milliseconds)))
 
 
 def launcher(function, blocks, values):
@@ -33,13 +34,13 @@ def launcher(function, blocks, values):
     return lambda on, _=values: cuda.cuLaunchKernel(function, *shape, on, arguments, None)
 
 
-def seconds_of(launch):
-    """The fastest of several, as others may be at work."""
+def seconds_of(launch, count, on=stream):
+    """The fastest of several, as it may be held, or others may be at work."""
     times = []
-    for _ in range(5):
+    for _ in range(10):
         began = time.monotonic()
-        check(any(launch(stream) for _ in range(8)) or cuda.cuStreamSynchronize(stream))
-        times.append((time.monotonic() - began) / 8)
+        check(any(launch(on) for _ in range(count)) or cuda.cuStreamSynchronize(on))
+        times.append((time.monotonic() - began) / count)
     return min(times)
 
 
@@ -98,11 +99,11 @@ def percent_between(start, end):
 
 def serve_requests(count, busy=0.25):
     """Answers requests that come at random. Returns quantiles of its latency, over a batch's."""
-    latencies, pauses = [], random.Random(1)
+    latencies, pauses, start = [], random.Random(1), time.monotonic()
     for _ in range(count):
         time.sleep(pauses.expovariate(1) * batch_seconds * (1 - busy) / busy)
         began = time.monotonic()
         check(batch() or cuda.cuStreamSynchronize(batch_stream))
         latencies.append((time.monotonic() - began) / batch_seconds)
     quantiles = statistics.quantiles(latencies, n=100, method="inclusive")
-    return {"p50": quantiles[49], "p99": quantiles[98]}
+    return {"p50": quantiles[49], "p99": quantiles[98], "span": (start, time.monotonic())}
