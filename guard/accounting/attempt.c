@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "accounting/ledger.h"
+#include "accounting/refusals.h"
 #include "accounting/sizes.h"
 #include "accounting/slots.h"
 #include "gate/gate.h"
@@ -215,7 +216,7 @@ static bool finish(struct attempt *attempt, CUresult result) {
     bool has_claim = attempt->claim.number;
     if (has_claim && result == CUDA_SUCCESS) daemon_send(&attempt->claim, "allocated\n");
     if (!has_claim && attempt->recounted && result == CUDA_ERROR_OUT_OF_MEMORY)
-        daemon_report_refusal(attempt->gpu);
+        refusal_report(attempt);
     drop_claim(attempt);
     return false;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -121,8 +122,8 @@ void daemon_measure(void) {
 
 void daemon_await_mps(void) { ask("mps", tenant.terms->claim_timeout_ms); }
 
-void daemon_report_refusal(int gpu) {
+void daemon_report_refusal(const char *cause, int gpu, int64_t bytes) {
     struct descriptor connection = daemon_connect_at_any_cost();
-    daemon_send(&connection, "refused %d\n", gpu);
+    daemon_send(&connection, "%s %d %" PRId64 "\n", cause, gpu, bytes);
     daemon_hang_up(&connection);
 }

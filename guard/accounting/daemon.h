@@ -34,4 +34,4 @@ void daemon_measure(void);
 void daemon_await_mps(void);
 
 /* Lets the daemon count an allocation that the guard refused. Does not wait. */
-void daemon_report_refusal(int gpu);
+void daemon_report_refusal(const char *cause, int gpu, int64_t bytes);

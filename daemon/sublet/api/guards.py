@@ -14,9 +14,12 @@ from sublet.node.membership import TenantIndex
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
 from sublet.observe.survey import Survey
+from sublet.reporting.reports import Notice
 from sublet.services.mps import Mps
 from sublet.system.procfs import Handle, peer_of
 from sublet.system.tasks import RateLimit, spawn
+from sublet_statemachine.admission import Share
+from sublet_statemachine.sizes import format_size
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +64,7 @@ class _TenantSocket:
         self._tenant = tenant
         self._rate = RateLimit(MESSAGES_PER_SECOND, MESSAGE_BURST)
         self._places = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._explained: set[tuple[bool, Share]] = set()
 
     async def serve(self, listener: socket.socket) -> None:
         async with asyncio.TaskGroup() as conversations:
@@ -94,8 +98,10 @@ class _TenantSocket:
         elif verb == "mps":
             await self._sockets.mps.until_up(self._node.settings.claim_timeout)
             connection.send(b"done\n")
-        elif verb == "refused":
+        elif verb in ("capped", "crowded", "refused"):  # the last is release 8b330cf's for both
             self._node.reporter.refused_allocation(self._tenant.id, uuid)
+            if verb != "refused":
+                self._explain_refusal(uuid, size, is_capped=verb == "capped")
         elif verb == "orders" and await self._is_member(connection):
             await self._sockets.orders.serve(self._tenant, peer_of(connection).pid, connection)
         elif verb == "beacons" and (seating := self._sockets.enforcer.turns.seatings.get(uuid)):
@@ -115,6 +121,21 @@ class _TenantSocket:
                 allocated = await self._see_through(claim, connection)
             finally:
                 self._sockets.claims.close(claim, allocated)
+
+    def _explain_refusal(self, uuid: str, size: int, is_capped: bool) -> None:
+        share = self._tenant.shares[uuid]
+        if (is_capped, share) in self._explained:
+            return
+        self._explained.add((is_capped, share))
+        text = (
+            f"the limit of {format_size(share.limit)} refused an allocation of "
+            f"{format_size(size)}. Raise the limit, or use less"
+            if is_capped
+            else f"a full GPU refused an allocation of {format_size(size)}: what goes beyond the "
+            f"request of {format_size(share.request)} is only lent while it is free. "
+            "Raise the request"
+        )
+        self._node.reporter.notice(Notice("AllocationRefused", text, self._tenant.subject))
 
     async def _hand_out_beacon(self, uuid: str, connection: socket.socket) -> None:
         process = Handle.open(peer_of(connection).pid)

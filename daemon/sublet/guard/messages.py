@@ -8,7 +8,7 @@ RETRY = "retry"
 # A newer guard may add fields of the form NAME=VALUE, and those that are not known are passed over.
 _MESSAGE = re.compile(
     rb"(measure|mps|orders|allocated|(?:refused|beacons?) \d{1,2}"
-    rb"|(?:claim|overflow|regrow) \d{1,2} \d{1,16})"
+    rb"|(?:claim|overflow|regrow|capped|crowded) \d{1,2} \d{1,16})"
     rb"( [a-z_]+=[!-~]+)*\n"
 )
 
