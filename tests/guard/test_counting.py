@@ -14,7 +14,8 @@ CONTENTION = str(Path(__file__).with_name("programs") / "contention.py")
 
 
 def test_a_gpu_that_the_tenant_has_no_share_of_is_refused(simulated):
-    everything = ["env", "NVIDIA_VISIBLE_DEVICES=all", "CUDA_VISIBLE_DEVICES=0,1"]
+    uuids = ",".join(gpu["uuid"] for gpu in simulated.status()["gpus"])
+    everything = ["env", "NVIDIA_VISIBLE_DEVICES=all", f"CUDA_VISIBLE_DEVICES={uuids}"]
     worker = simulated.tenant("a", 4 * GIB, gpu=1, prefix=everything)
     assert worker.open_context(0) == OUT_OF_MEMORY
     assert worker.virtual(GIB) == OUT_OF_MEMORY
