@@ -2,8 +2,11 @@
 
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +17,7 @@ from sublet_statemachine.fraction import OnReclaim
 from sublet_statemachine.sizes import MIB, format_size
 
 if TYPE_CHECKING:
-    from sublet.manifests.checking import Finding, FractionalContainer
+    from sublet.manifests.checking import Finding, FractionalContainer, Rules
 
 _HEADINGS = ("CONTAINER", "REQUEST", "LIMIT", "MODE", "GPUS", "OBJECT")
 
@@ -59,29 +62,36 @@ def contract_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
+@click.argument("files", metavar="PATH...", nargs=-1, required=True, type=click.Path())
 @json_option
+@option("--strict", is_flag=True, help="A warning exits with status 1 too.")
+@option(
+    "--placement",
+    type=click.Choice(["annotations", "dra"]),
+    default="annotations",
+    help="As the nodes run: who gives a Pod its GPU.",
+)
 @contract_options
-def check(files: tuple[str, ...], as_json: bool, contract: Contract) -> None:
+def check(
+    files: tuple[str, ...], as_json: bool, strict: bool, placement: str, contract: Contract
+) -> None:
     """Read manifests as a node would, and list their fractions.
 
-    FILE is YAML or JSON, or - for standard input. A bad value exits with status 1.
+    PATH is YAML or JSON, a folder of such files, or - for standard input. A bad value exits with
+    status 1.
     """
-    from sublet.manifests.checking import FractionalContainer
+    from sublet.manifests.checking import FractionalContainer, Rules
+    from sublet.manifests.scheduling import Placement
 
     containers, failed = [], False
-    for file in files:
-        for finding in _check_path(file, contract):
+    for path in files:
+        for file, finding in _check_path(path, Rules(contract, Placement(placement))):
             if isinstance(finding, FractionalContainer):
                 containers.append(finding)
                 continue
-            failed |= finding.is_error
-            parts = (
-                "error" if finding.is_error else "warning",
-                "standard input" if file == "-" else file,
-                finding.owner,
-                finding.message,
-            )
+            failed |= finding.level == "error" or (strict and finding.level == "warning")
+            place = "standard input" if file == "-" else file
+            parts = finding.level, place, finding.owner, finding.message
             click.echo(printable(": ".join(filter(None, parts))), err=True)
     if as_json:
         click.echo(json.dumps([_as_json(container) for container in containers], indent=2))
@@ -92,7 +102,27 @@ def check(files: tuple[str, ...], as_json: bool, contract: Contract) -> None:
     sys.exit(1 if failed else 0)
 
 
-def _check_path(path: str, contract: Contract) -> Iterator["Finding"]:
+def _check_path(path: str, rules: "Rules") -> Iterator[tuple[str, "Finding"]]:
+    from sublet.manifests.checking import Problem
+    from sublet.manifests.folders import SUFFIXES, search
+
+    if path in ("", "-") or not os.access(path, os.R_OK) or not Path(path).is_dir():
+        yield from ((path, finding) for finding in _check_file(path, rules))
+        return
+    try:
+        found = list(search(Path(path)))
+    except OSError as error:
+        yield str(error.filename), Problem("", f"cannot read it: {error.strerror}")
+        return
+    if not found:
+        yield path, Problem("", f"no file in it ends in {', '.join(SUFFIXES)}", "warning")
+    for file, why_left_out in found:
+        findings = _check_file(str(file), replace(rules, is_manifest=False))
+        for finding in [Problem("", why_left_out, "warning")] if why_left_out else findings:
+            yield str(file), finding
+
+
+def _check_file(path: str, rules: "Rules") -> Iterator["Finding"]:
     from sublet.manifests.checking import Problem, check_file
 
     if path == "-" and sys.stdin is None:
@@ -100,7 +130,7 @@ def _check_path(path: str, contract: Contract) -> Iterator["Finding"]:
         return
     try:
         with click.open_file(path, "rb") as file:
-            yield from check_file(file, contract)
+            yield from check_file(file, rules)
     except OSError as error:
         yield Problem("", f"cannot read it: {error.strerror}")
 

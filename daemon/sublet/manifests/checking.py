@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Literal
 
+from sublet.manifests import hami, scheduling
 from sublet.manifests.reading import (
     DEEPEST_NESTING,
     TOO_DEEP,
@@ -13,6 +14,7 @@ from sublet.manifests.reading import (
     find_repeats,
     read_documents,
 )
+from sublet.manifests.scheduling import Placement, PodSpec
 from sublet_statemachine.annotations import (
     KAI_MEMORY,
     KAI_PORTION,
@@ -40,6 +42,10 @@ _STRUCTURE_KEYS = frozenset(
      "initContainers", "name")
 )  # fmt: skip
 
+_SIZED_LATER = (
+    "is KAI Scheduler's key: the scheduler turns it into a size later, so it is not listed"
+)
+
 Path = tuple[str, ...]
 
 
@@ -54,40 +60,47 @@ class FractionalContainer:
 class Problem:
     owner: str  # empty when it concerns the whole file
     message: str
-    is_error: bool = True
+    level: Literal["error", "warning", "note"] = "error"
+
+
+@dataclass(frozen=True)
+class Rules:
+    contract: Contract
+    placement: Placement = Placement.ANNOTATIONS
+    is_manifest: bool = True  # or else it was found in a folder, and may be any YAML or JSON
 
 
 Finding = FractionalContainer | Problem
 
 
-def check_file(file: IO[bytes], contract: Contract) -> Iterator[Finding]:
+def check_file(file: IO[bytes], rules: Rules) -> Iterator[Finding]:
     is_empty = True
     try:
         for number, document in enumerate(read_documents(file), 1):
             is_empty &= document is None
-            yield from _check_document(document, f"document {number}", contract)
-        if is_empty:
-            yield Problem("", "it holds no objects", is_error=False)
+            yield from _check_document(document, f"document {number}", rules)
+        if is_empty and rules.is_manifest:
+            yield Problem("", "it holds no objects", "warning")
     except UnreadableError as error:
         yield Problem("", str(error))
 
 
 def _check_document(
-    document: object, place: str, contract: Contract, kind: str = "", depth: int = 1
+    document: object, place: str, rules: Rules, kind: str = "", depth: int = 1
 ) -> Iterator[Finding]:
     if depth > DEEPEST_NESTING:
         raise UnreadableError(TOO_DEEP)
     if isinstance(document, list):
         for number, item in enumerate(document, 1):
-            yield from _check_document(item, f"{place}, item {number}", contract, kind, depth + 1)
+            yield from _check_document(item, f"{place}, item {number}", rules, kind, depth + 1)
     elif isinstance(document, Fields):
         kind = _text(document, "kind") or kind
         if kind.endswith("List") and isinstance(items := document.get("items"), list):
             yield from (Problem(place, message) for message in _repeated_structure(document, ()))
-            yield from _check_document(items, place, contract, kind.removesuffix("List"), depth + 1)
+            yield from _check_document(items, place, rules, kind.removesuffix("List"), depth + 1)
         else:
-            yield from _check_object(document, _name_object(document, kind, place), contract)
-    elif document is not None:
+            yield from _check_object(document, _name_object(document, kind, place), rules)
+    elif document is not None and rules.is_manifest:
         yield Problem(place, "not a Kubernetes object: expected keys such as 'kind' and 'spec'")
 
 
@@ -100,7 +113,7 @@ def _name_object(fields: Fields, kind: str, place: str) -> str:
     return f"{kind} {namespace}/{name}".strip() if namespace else f"{kind} {name}".strip()
 
 
-def _check_object(root: Fields, owner: str, contract: Contract) -> Iterator[Finding]:
+def _check_object(root: Fields, owner: str, rules: Rules) -> Iterator[Finding]:
     mappings = list(_walk(root, ()))
     # Known by shape and not by kind, which also finds the templates in custom resources.
     pods = [
@@ -110,17 +123,17 @@ def _check_object(root: Fields, owner: str, contract: Contract) -> Iterator[Find
     ]
     for path, pod in pods:
         pod_owner = f"{owner} ({_dotted(path)})" if len(pods) > 1 else owner
-        yield from _check_pod(pod, pod_owner, contract)
+        yield from _check_pod(pod, pod_owner, rules)
 
     # Charts often copy a template's annotations to its Deployment, which does no harm.
     in_effect = {key for _, pod in pods for key in _child(_child(pod, "metadata"), "annotations")}
-    prefixes = (contract.prefix, POD_PREFIX, KAI_PORTION)
+    prefixes = (rules.contract.prefix, POD_PREFIX, KAI_PORTION)
     for path, fields in mappings:
         yield from (Problem(owner, message) for message in _repeated_structure(fields, path))
         for key in fields:
             is_ours = key.startswith(prefixes) or key == KAI_MEMORY
             if is_ours and key not in in_effect and _may_hold_strays(path):
-                yield Problem(owner, _explain_stray(key, path, pods), is_error=False)
+                yield Problem(owner, _explain_stray(key, path, pods), "warning")
 
 
 def _walk(value: object, path: Path) -> Iterator[tuple[Path, Fields]]:
@@ -158,9 +171,11 @@ def _repeated_structure(fields: Fields, path: Path) -> list[str]:
     ]
 
 
-def _check_pod(pod: Fields, owner: str, contract: Contract) -> Iterator[Finding]:
+def _check_pod(pod: Fields, owner: str, rules: Rules) -> Iterator[Finding]:
+    contract, spec = rules.contract, _child(pod, "spec")
     annotations, errors = _read_annotations(_child(pod, "metadata").get("annotations"), contract)
-    names = _container_names(_child(pod, "spec"))
+    containers = _containers(spec, "initContainers", "containers")
+    names = [_text(container, "name") for container in containers]
     if len(names) > MOST_CONTAINERS:
         yield Problem(owner, f"more than {MOST_CONTAINERS} containers are too many to check")
         return
@@ -170,22 +185,47 @@ def _check_pod(pod: Fields, owner: str, contract: Contract) -> Iterator[Finding]
     for reading in readings.values():
         errors += reading.refusals
         warnings += [f"{fault} (passed over under --fail-open)" for fault in reading.forgiven]
-    if not warnings and all(reading == Reading() for reading in readings.values()):
+    errors += scheduling.bad_values(annotations, names)
+    kai_key = next((key for key in (KAI_PORTION, KAI_MEMORY) if key in annotations), None)
+    has_no_size = all(reading == Reading() for reading in readings.values())
+    if has_no_size and not warnings and not kai_key:
         warnings += _explain_no_fraction(annotations, contract)
+    fractions = {name: each.fraction for name, each in readings.items() if each.fraction}
+    warnings += _check_scheduling(spec, annotations, fractions, rules)
 
     # A bad Pod-level key is found once for each container.
     yield from (Problem(owner, message) for message in dict.fromkeys(errors))
-    yield from (Problem(owner, message, is_error=False) for message in dict.fromkeys(warnings))
-    for name, reading in readings.items():
-        if reading.fraction and not errors:
-            yield FractionalContainer(owner, name, reading.fraction)
+    yield from (Problem(owner, message, "warning") for message in dict.fromkeys(warnings))
+    if errors:
+        return
+    if has_no_size and kai_key:
+        yield Problem(owner, f"{kai_key} {_SIZED_LATER}", "note")
+    yield from (FractionalContainer(owner, *each) for each in fractions.items())
 
 
-def _container_names(spec: Fields) -> list[str]:
-    groups = [spec.get("initContainers"), spec.get("containers")]
+def _check_scheduling(
+    spec: Fields, annotations: dict[str, str], fractions: dict[str, Fraction], rules: Rules
+) -> Iterator[str]:
+    containers = _containers(spec, "containers", "initContainers")
+    resources = [_resources_of(container) for container in containers]
+    for at, container in enumerate(containers):
+        yield from hami.explain(_text(container, "name"), not at, resources[at], rules.contract)
+    is_whole = any(each.get(hami.WHOLE_GPUS, "0") != "0" for each in resources)
+    scheduler, node = _text(spec, "schedulerName"), _text(spec, "nodeName")
+    pod = PodSpec(annotations, fractions, scheduler, node, is_whole)
+    yield from scheduling.too_small(pod)
+    yield from scheduling.why_unplaced(pod, rules.placement)
+
+
+def _resources_of(container: Fields) -> dict[str, str]:
+    groups = [_child(_child(container, "resources"), name) for name in ("requests", "limits")]
+    return {name: _text(group, name) for group in groups for name in group}
+
+
+def _containers(spec: Fields, *kinds: str) -> list[Fields]:
+    groups = map(spec.get, kinds)
     containers = [container for group in groups if isinstance(group, list) for container in group]
-    names = [_text(container, "name") for container in containers if isinstance(container, Fields)]
-    return [name for name in names if name]
+    return [each for each in containers if isinstance(each, Fields) and _text(each, "name")]
 
 
 def _read_annotations(written: object, contract: Contract) -> tuple[dict[str, str], list[str]]:
@@ -221,12 +261,6 @@ def _read_annotations(written: object, contract: Contract) -> tuple[dict[str, st
 
 
 def _explain_no_fraction(annotations: dict[str, str], contract: Contract) -> list[str]:
-    for key in (KAI_PORTION, KAI_MEMORY):
-        if key in annotations:
-            return [
-                f"{key} is KAI Scheduler's key: the scheduler turns it into a size later, "
-                "so there is no fraction to check yet"
-            ]
     request_key = contract.key("<container>", REQUEST)
     return [
         f"{quote(key)} has no effect, as no container has a size; add {request_key}"

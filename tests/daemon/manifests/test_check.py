@@ -30,6 +30,7 @@ metadata:
   annotations:
     {REQUEST}: 6Gi
 spec:
+  schedulerName: kai-scheduler
   containers:
     - name: app
 """
@@ -38,7 +39,7 @@ spec:
 def template(annotations=None):
     return {
         "metadata": {"annotations": {REQUEST: "6Gi"} if annotations is None else annotations},
-        "spec": {"containers": [{"name": "app"}, {"name": "sidecar"}]},
+        "spec": {"schedulerName": "ours", "containers": [{"name": "app"}, {"name": "sidecar"}]},
     }
 
 
@@ -134,7 +135,7 @@ FORMS = {
 kind: Pod
 x-defaults: [&first {{{LIMIT}: 6Gi}}, &second {{{LIMIT}: 9Gi, {REQUEST}: 1Gi}}, &name app]
 metadata: {{annotations: {{{REQUEST}: 6Gi, <<: [*first, *second]}}}}
-spec: {{containers: [{{name: *name}}]}}
+spec: {{schedulerName: kai-scheduler, containers: [{{name: *name}}]}}
 """,
 }
 
@@ -154,14 +155,13 @@ def test_every_bad_value_is_named_with_its_file_and_object(tmp_path, monkeypatch
     first, second = pod({REQUEST: "6GB", MODE: "mps"}, "one"), pod({LIMIT: "4096"}, "two")
     (tmp_path / "a.yaml").write_text(yaml.safe_dump_all([first, second]))
     (tmp_path / "b.yaml").write_text(POD_YAML)
-    result = CliRunner().invoke(check, ["--json", "a.yaml", "gone.yaml", ".", "b.yaml"])
+    result = CliRunner().invoke(check, ["--json", "a.yaml", "gone.yaml", "b.yaml"])
     assert (result.exit_code, json.loads(result.stdout)) == (1, [ROW])
     assert [line.split(": ")[:4] for line in result.stderr.splitlines()] == [
         ["error", "a.yaml", "Pod one", REQUEST],
         ["error", "a.yaml", "Pod one", MODE],
         ["error", "a.yaml", "Pod two", LIMIT],
         ["error", "gone.yaml", "cannot read it", "No such file or directory"],
-        ["error", ".", "cannot read it", "Is a directory"],
     ]
 
 
