@@ -29,6 +29,8 @@ def free_port():
 
 
 class Daemon:
+    prefix = ()  # of its own command
+
     def __init__(self, *options, environment=None, on_reclaim="terminate"):
         """Most tests are about who gives way and not how, which an ended process shows best."""
         # Not under pytest's own folder, which tenants of other users cannot enter.
@@ -44,7 +46,7 @@ class Daemon:
         self.commands = []
 
     def start(self, ready=True):
-        command = [*SUBLET, "run", f"--listen=127.0.0.1:{self.port}", *self.options]
+        command = [*self.prefix, *SUBLET, "run", f"--listen=127.0.0.1:{self.port}", *self.options]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(command, env=self.environment, stderr=log)
 

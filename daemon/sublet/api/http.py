@@ -1,7 +1,7 @@
 """The read-only HTTP port. Anybody may reach it, so it must not be able to use up descriptors."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from aiohttp import web
 
@@ -20,6 +20,7 @@ async def serve(
     enforcer: Enforcer,
     readiness: Readiness,
     scrape: Callable[[], Awaitable[bytes]],
+    page: Iterable[web.RouteDef],
 ) -> asyncio.Server:
     async def healthz(_: web.Request) -> web.Response:
         if enforcer.is_alive:
@@ -39,6 +40,7 @@ async def serve(
     app.add_routes(
         [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
     )
+    app.add_routes(page)
     runner = web.AppRunner(app, access_log=None, keepalive_timeout=IDLE_SECONDS)
     await runner.setup()
     assert runner.server

@@ -2,13 +2,14 @@
 
 from dataclasses import asdict, dataclass
 
-from sublet.api.control import Commands, Json, Request
+from sublet.api.control import Command, Commands, Json, Request
+from sublet.api.figures import Figures
 from sublet.api.status import status
 from sublet.enforce.enforcer import Enforcer
 from sublet.health.readiness import Readiness
 from sublet.reporting.reports import Notice
 from sublet.services.lifetimes import Lifetimes
-from sublet.system.procfs import Peer
+from sublet.system.callers import Caller
 from sublet_statemachine.modes import DrainCause
 
 LOOK_SECONDS = 0.5
@@ -19,25 +20,28 @@ class DrainRequest(Request):
     gpu: str
 
 
-def commands(readiness: Readiness, enforcer: Enforcer, lifetimes: Lifetimes) -> Commands:
+def commands(
+    readiness: Readiness, enforcer: Enforcer, lifetimes: Lifetimes, figures: Figures
+) -> Commands:
     node = readiness.node
 
-    async def show(_: Request, __: Peer) -> Json:
+    async def show(_: Request, __: Caller) -> Json:
         await lifetimes.settle()
         await readiness.survey.fresh_look(node.gpus.values(), LOOK_SECONDS)
-        return status(readiness, enforcer.snapshot())
+        return status(readiness, enforcer.snapshot(), figures)
 
-    async def check(_: Request, __: Peer) -> Json:
-        await readiness.self_test.once()
+    async def check(_: Request, caller: Caller) -> Json:
+        if caller.is_operator:  # the test takes GPU memory, so users get its last result
+            await readiness.self_test.once()
         return {"checks": [asdict(each) for each in readiness.checks()]}
 
-    async def drain(request: DrainRequest, _: Peer) -> Json:
+    async def drain(request: DrainRequest, _: Caller) -> Json:
         gpu, drained = node.gpus.named(request.gpu), request.command == "drain"
         node.overrides.drain(gpu.uuid, drained)
         gpu.drain_for(DrainCause.OPERATOR, drained)
         return {"gpu": str(gpu.spec), "state": gpu.mode.state, "tenants": len(gpu.tenants)}
 
-    async def pause(request: Request, _: Peer) -> Json:
+    async def pause(request: Request, _: Caller) -> Json:
         node.overrides.pause(request.command == "pause")
         notice = Notice("Unpaused", "reclaim and the watchdog act again", warning=False)
         if node.overrides.paused:
@@ -46,10 +50,10 @@ def commands(readiness: Readiness, enforcer: Enforcer, lifetimes: Lifetimes) -> 
         return {"observe_only": node.overrides.observe_only}
 
     return {
-        "status": (Request, show),
-        "checks": (Request, check),
-        "drain": (DrainRequest, drain),
-        "undrain": (DrainRequest, drain),
-        "pause": (Request, pause),
-        "resume": (Request, pause),
+        "status": Command(Request, show, is_for_users=True),
+        "checks": Command(Request, check, is_for_users=True),
+        "drain": Command(DrainRequest, drain),
+        "undrain": Command(DrainRequest, drain),
+        "pause": Command(Request, pause),
+        "resume": Command(Request, pause),
     }

@@ -5,6 +5,7 @@ import shutil
 import time
 from typing import Any
 
+from sublet.api.figures import Figures
 from sublet.health.readiness import Readiness
 from sublet.node.gpus import ManagedGpu
 from sublet.node.tenant import Tenant
@@ -17,7 +18,7 @@ from sublet_statemachine.usage import Holding, Usage
 from sublet_statemachine.victims import rank
 
 
-def status(readiness: Readiness, snapshot: Snapshot) -> dict[str, Any]:
+def status(readiness: Readiness, snapshot: Snapshot, figures: Figures) -> dict[str, Any]:
     node, plan = readiness.node, Plan(snapshot, time.monotonic())
     return {
         "node": node.settings.node_name,
@@ -32,7 +33,8 @@ def status(readiness: Readiness, snapshot: Snapshot) -> dict[str, Any]:
             "used_bytes": HostBudget(plan).used,
         },
         "faults": [str(check) for check in readiness.checks() if check.fault],
-        "gpus": [_gpu(gpu, plan.usages.get(uuid)) for uuid, gpu in node.gpus.items()],
+        "gpus": [_gpu(gpu, plan.usages.get(uuid), figures) for uuid, gpu in node.gpus.items()],
+        "waiting": figures.waiting(),
         "setup": _setup(readiness),
     }
 
@@ -52,7 +54,7 @@ def _setup(readiness: Readiness) -> dict[str, Any]:
     }
 
 
-def _gpu(gpu: ManagedGpu, usage: Usage | None) -> dict[str, Any]:
+def _gpu(gpu: ManagedGpu, usage: Usage | None, figures: Figures) -> dict[str, Any]:
     spec = gpu.spec
     holdings = usage.holdings if usage else {}
     present = [holding for holding in holdings.values() if holding.tenant in gpu.tenants]
@@ -71,20 +73,24 @@ def _gpu(gpu: ManagedGpu, usage: Usage | None) -> dict[str, Any]:
         "unattributed_bytes": usage and usage.unattributed,
         "data_age_seconds": usage and round(time.monotonic() - usage.measured_at, 3),
         "reclaim_order": [holding.name for holding in rank(present)],
-        "tenants": [_tenant(t, gpu.uuid, holdings.get(t.id)) for t in gpu.tenants.values()],
+        "tenants": [
+            _tenant(t, gpu.uuid, holdings.get(t.id), figures) for t in gpu.tenants.values()
+        ],
     }
 
 
-def _tenant(tenant: Tenant, uuid: str, holding: Holding | None) -> dict[str, Any]:
+def _tenant(tenant: Tenant, uuid: str, holding: Holding | None, figures: Figures) -> dict[str, Any]:
     processes = holding.processes if holding else ()
     compute, use = tenant.fraction.compute, tenant.binding.time.get(uuid)
     return {
         "name": tenant.name,
+        "user": tenant.subject.user,
         "request_bytes": tenant.shares[uuid].request,
         "limit_bytes": tenant.shares[uuid].limit,
         "used_bytes": holding and holding.used,
         "borrowed_bytes": holding and holding.borrowed,
         "parked_bytes": holding and holding.parked,
+        "peak_bytes": figures.peak(tenant.id, uuid),
         "suspended_pids": list(tenant.binding.suspended),
         "priority": tenant.grant.priority,
         "mode": tenant.fraction.mode,

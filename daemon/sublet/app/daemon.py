@@ -14,9 +14,13 @@ from sublet.actions.deeds import Deeds
 from sublet.actions.orders import Orders
 from sublet.actions.staging import Staging
 from sublet.api import control, http, operator
+from sublet.api.control import Command, Control
+from sublet.api.figures import Figures
 from sublet.api.guards import GuardSockets
+from sublet.api.page.routes import Page
+from sublet.api.stories import explain_command
 from sublet.app.orchestration import Orchestration
-from sublet.app.state_folder import take_state_dir
+from sublet.app.state_folder import close_sockets, open_sockets, serves_users, take_state_dir
 from sublet.enforce.enforcer import Enforcer
 from sublet.node.admission import Admission
 from sublet.node.node import Node
@@ -29,8 +33,13 @@ from sublet.services.lifetimes import Lifetimes
 from sublet.services.mps import Mps
 from sublet.settings import Settings
 from sublet.sources.commands import Commands, ExecRequest
+from sublet.sources.devices import Devices, StartRequest
 from sublet.system import systemd
+from sublet.system.callers import Caller
+from sublet.telemetry.bookkeeping import Bookkeeping
+from sublet.telemetry.metering import Metering
 from sublet.telemetry.service import Telemetry
+from sublet.telemetry.utilization import MPS_SERVER
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +68,29 @@ class Daemon:
         self.readiness = self.orchestration.readiness
         self.history = History(settings.state, node.reporter, bool(settings.simulate))
         self.telemetry = Telemetry(self.readiness, nvml)
+        metering = Metering()
+        metering.follow(node, self.survey)
+        self.bookkeeping = Bookkeeping(node, metering)
+        self.commands = Commands(node, self.admission, self.survey, self.lifetimes)
+        self.devices = Devices(node, self.commands, self.lifetimes)
+        busy, waiting = self.telemetry.utilization.percent, self.commands.line.describe
+        self.figures = Figures(metering.peak, busy, lambda gpu: busy(gpu, MPS_SERVER), waiting)
+        self.page = Page(self.readiness, self.figures, self.history)
 
     def _commands(self) -> control.Commands:
-        tenants = Commands(self.node, self.admission, self.survey, self.lifetimes)
-        operating = operator.commands(self.readiness, self.enforcer, self.lifetimes)
-        return {**operating, "exec": (ExecRequest, tenants.admit)}
+        async def store_figures(_: control.Request, __: Caller) -> control.Json:
+            await self.lifetimes.settle()
+            await self.bookkeeping.save()
+            return {}
+
+        return {
+            **operator.commands(self.readiness, self.enforcer, self.lifetimes, self.figures),
+            "report": Command(control.Request, store_figures),
+            "explain": explain_command(self.history),
+            "exec": Command(ExecRequest, self.commands.admit, is_for_users=True),
+            "device": Command(ExecRequest, self.devices.make, is_for_users=True),
+            "device-hook": Command(StartRequest, self.devices.start, is_for_users=True),
+        }
 
     async def run(self) -> None:
         stop = asyncio.Event()
@@ -74,21 +101,26 @@ class Daemon:
         sys.setswitchinterval(SWITCH_SECONDS)
         self.node.overrides.restore(self.node.reporter)
         self.node.tenants.restore()
-        port = await http.serve(self.settings, self.enforcer, self.readiness, self.telemetry.scrape)
-        commands = await control.serve(self.settings.state.control_socket, self._commands())
+        self.devices.restore()
+        port = await http.serve(
+            self.settings, self.enforcer, self.readiness, self.telemetry.scrape, self.page.routes()
+        )
+        commands = Control(self._commands(), serves_users(self.settings))
+        serving = map(commands.serve, open_sockets(self.settings))
         log.info("listening on %s:%d", *port.sockets[0].getsockname()[:2])
         stopper = asyncio.create_task(stop.wait())
-        tasks = [asyncio.create_task(loop) for loop in self._loops()]
+        tasks = [asyncio.create_task(loop) for loop in (*serving, *self._loops())]
         done, _ = await asyncio.wait([stopper, *tasks], return_when=asyncio.FIRST_COMPLETED)
         failure = next((task for task in tasks if task in done), None)
 
         for task in tasks:
             task.cancel()
-        commands.close()
-        self.settings.state.control_socket.unlink(missing_ok=True)
+        close_sockets(self.settings.state)
         await self.orchestration.leave()
         with suppress(TimeoutError):
-            flushing = asyncio.gather(self.history.backlog.flush(), self.telemetry.flush())
+            flushing = asyncio.gather(
+                self.history.backlog.flush(), self.bookkeeping.save(), self.telemetry.flush()
+            )
             await asyncio.wait_for(flushing, FLUSH_SECONDS)
         if failure:
             raise failure.exception() or RuntimeError(f"{failure.get_coro()} ended")
@@ -98,7 +130,10 @@ class Daemon:
         yield self.enforcer.run()
         yield self.mps.run()
         yield self.lifetimes.run()
+        yield self.commands.line.run()
         yield self.history.backlog.run()
+        yield self.bookkeeping.run()
+        yield self.page.last_hour.run()
         yield from self.telemetry.loops()
         yield from self.orchestration.loops()
         if "NOTIFY_SOCKET" in os.environ:

@@ -3,9 +3,12 @@
 import fcntl
 import os
 import resource
+import socket
 
-from sublet.settings import StateDir
+from sublet.settings import Settings, StateDir
 from sublet.system.errors import StartError
+from sublet.system.files import listen_at
+from sublet.system.places import USERS_SOCKET
 
 
 def take_state_dir(state: StateDir) -> None:
@@ -27,3 +30,19 @@ def take_state_dir(state: StateDir) -> None:
         raise StartError(f"another sublet daemon is running with {state.root}") from None
     except OSError as error:
         raise StartError(f"cannot use {state.root}: {error.strerror}; set --state-dir") from error
+
+
+def serves_users(settings: Settings) -> bool:
+    """Only root can act on their processes. Under Kubernetes, the room is the scheduler's."""
+    return settings.standalone and os.geteuid() == 0
+
+
+def open_sockets(settings: Settings) -> list[socket.socket]:
+    close_sockets(settings.state)
+    users = [listen_at(settings.state.root / USERS_SOCKET, 0o666)] if serves_users(settings) else []
+    return [*users, listen_at(settings.state.control_socket, 0o600)]
+
+
+def close_sockets(state: StateDir) -> None:
+    state.control_socket.unlink(missing_ok=True)
+    (state.root / USERS_SOCKET).unlink(missing_ok=True)

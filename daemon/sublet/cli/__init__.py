@@ -2,7 +2,7 @@
 
 import click
 
-from sublet.cli import check, doctor, execute, explain, operate, run, status
+from sublet.cli import check, device, doctor, execute, explain, operate, report, run, status
 from sublet.cli.demo.command import demo
 
 
@@ -16,5 +16,5 @@ for command in (run.run, execute.execute, status.status, demo, check.check, run.
     main.add_command(command)
 for command in (operate.drain, operate.undrain, operate.pause, operate.resume):
     main.add_command(command)
-for command in (explain.explain, doctor.doctor):
+for command in (explain.explain, report.report, doctor.doctor, device.device, device.device_hook):
     main.add_command(command)

@@ -1,4 +1,4 @@
-"""`sublet explain`. It reads the history itself, so it works when the daemon does not."""
+"""`sublet explain`. Whoever can read the history needs no daemon. Other users ask it."""
 
 import json
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from sublet.cli import terminal
+from sublet.cli.client import ask
 from sublet.cli.options import json_option, printable, state_option
 from sublet.settings import StateDir
 from sublet.system.errors import StartError
@@ -55,7 +56,7 @@ def _read(state: StateDir, prefix: str) -> list[Json]:
     except FileNotFoundError:
         problem = f"no daemon has run with {state.root}; set SUBLET_STATE_DIR to its state folder"
     except PermissionError:
-        problem = "only root and the daemon's own user may read its history"
+        return list(ask(state, "explain", prefix=printable(prefix)[:64])["stories"])
     except (OSError, StartError) as error:
         problem = str(error)
     raise click.ClickException(problem)

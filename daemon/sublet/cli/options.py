@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import os
+import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,6 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from sublet.settings import StateDir
+from sublet.system.files import socket_address
+from sublet.system.places import SYSTEM_STATE
 from sublet_statemachine.sizes import parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -20,15 +23,32 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Comma
 
 
 def _default_state_dir() -> Path:
-    return Path("/var/lib/sublet") if os.geteuid() == 0 else Path.home() / ".local/state/sublet"
+    """A user's own daemon comes before the machine's, and a running one before one that ran."""
+    if os.geteuid() == 0:
+        return SYSTEM_STATE
+    own = Path.home() / ".local/state/sublet"
+    if click.get_current_context().command.name == "run" or _listens(StateDir(own).control_socket):
+        return own
+    is_machines = os.path.lexists(StateDir(SYSTEM_STATE).control_socket)
+    return SYSTEM_STATE if is_machines or not os.path.lexists(own) else own
+
+
+def _listens(path: Path) -> bool:
+    try:
+        with socket.socket(socket.AF_UNIX) as connection, socket_address(path) as address:
+            connection.settimeout(1)
+            connection.connect(address)
+    except OSError as error:
+        return isinstance(error, TimeoutError | BlockingIOError)
+    return True
 
 
 state_option = option(
     "--state-dir",
     "state",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    type=click.Path(file_okay=False, readable=False, resolve_path=True, path_type=Path),
     default=_default_state_dir,
-    show_default="/var/lib/sublet for root, else ~/.local/state/sublet",
+    show_default="/var/lib/sublet, or ~/.local/state/sublet for a user's own daemon",
     callback=lambda _context, _option, path: StateDir(path),
     help="Where the daemon keeps its state and its socket.",
 )

@@ -1,5 +1,6 @@
 """The node's status, laid out for people."""
 
+import os
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Any
@@ -27,7 +28,18 @@ def lines(node: Json) -> list[str]:
         )
     for gpu in node["gpus"]:
         text += ["", *_gpu(gpu)]
+    if waiting := node.get("waiting"):
+        text += ["", *_waiting(waiting)]
     return text
+
+
+def _waiting(waiting: list[Json]) -> Iterator[str]:
+    yield click.style("Waiting for room, in order:", bold=True)
+    for each in waiting:
+        who = f"{each['name']} (PID {each['pid']} of {terminal.user(each['user'])})"
+        yield from terminal.wrap(
+            f"{who}: {each['reason']}", f"{terminal.size(each['request_bytes']):>9}  "
+        )
 
 
 def _notices(node: Json) -> Iterator[str]:
@@ -87,10 +99,15 @@ def _tenants(tenants: list[Json]) -> Iterator[str]:
     for tenant in tenants:
         sizes = "".join(f"{terminal.size(tenant[f'{column}_bytes']):>9}" for column in _COLUMNS)
         priority = "?" if tenant["priority"] is None else tenant["priority"]
-        yield f"{sizes}{priority:>10}  {printable(tenant['name'])}"
+        whose = f" ({terminal.user(tenant['user'])})" if _is_anothers(tenant) else ""
+        yield f"{sizes}{priority:>10}  {printable(tenant['name'] + whose)}"
         if tenant["parked_bytes"]:
             how = "suspended" if tenant["suspended_pids"] else "spilled"
             yield f"{'':48}({terminal.size(tenant['parked_bytes'])} {how} to the host)"
+
+
+def _is_anothers(tenant: Json) -> bool:
+    return tenant.get("user") not in (None, os.geteuid())
 
 
 def _time(tenants: list[Json]) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Text for people: as wide as the terminal, and plain when it goes to a file."""
 
 import os
+import pwd
 import shutil
 import textwrap
+from functools import cache
 
 import click
 
@@ -30,6 +32,14 @@ def styled(lines: list[str], colour: str | None = None, bold: bool | None = None
 
 def size(count: int | None) -> str:
     return "?" if count is None else format_size(count) if count else "0"
+
+
+@cache
+def user(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
 
 
 def show(lines: list[str]) -> None:

@@ -2,12 +2,16 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from sublet.node.gpus import ManagedGpu
+from sublet.node.node import Node
 from sublet.node.tenant import Tenant
+from sublet.observe.survey import Survey
+from sublet.reporting.reports import announce
 from sublet.telemetry.points import Instrument, Point
+from sublet_statemachine.spending import Spending
 from sublet_statemachine.time_use import TimeUse
 from sublet_statemachine.usage import FRESH_SECONDS, Holding
 
@@ -62,14 +66,38 @@ class Meter:
     peak: int | None = None
     refusals: int = 0
     charged_time: TimeUse = field(default_factory=TimeUse)
+    spent: Spending = field(default_factory=Spending)  # since it was last taken
+
+    @property
+    def demand(self) -> int | None:
+        """What it would hold if it never had to give way."""
+        if not (holding := self.holding):
+            return None
+        return min(holding.used + holding.parked, max(holding.used, holding.limit))
+
+    def hold(self, holding: Holding) -> None:
+        self.holding, self.peak = holding, max(self.peak or 0, holding.used)
+        self.spent.peak = max(self.spent.peak or 0, self.demand or 0)
+
+    def take_spent(self) -> Spending:
+        spent, self.spent = self.spent, Spending(peak=self.demand)
+        spent.request = self.tenant.shares[self.uuid].request
+        return spent
 
     def charge(self, now: float) -> None:
         seconds, self.reserved_until = now - self.reserved_until, now
-        self.totals.reserved += self.tenant.shares[self.uuid].request * seconds
-        self.totals.time_reserved += self.tenant.fraction.compute.request / 100 * seconds
+        reserved = self.tenant.shares[self.uuid].request * seconds
+        time_reserved = self.tenant.fraction.compute.request / 100 * seconds
+        self.totals.reserved += reserved
+        self.totals.time_reserved += time_reserved
+        self.spent.seconds += seconds
+        self.spent.guaranteed += reserved
+        self.spent.compute_guaranteed += time_reserved
         self.charge_use(now)
         if use := self.tenant.binding.time.get(self.uuid):
-            self.totals.time_used += use.used_seconds - self.charged_time.used_seconds
+            time_used = use.used_seconds - self.charged_time.used_seconds
+            self.totals.time_used += time_used
+            self.spent.compute_used = (self.spent.compute_used or 0) + time_used
             self.totals.time_held += use.held_seconds - self.charged_time.held_seconds
             self.charged_time = use
 
@@ -78,6 +106,9 @@ class Meter:
         if self.holding:
             self.totals.used += self.holding.used * seconds
             self.totals.borrowed += self.holding.borrowed * seconds
+            self.spent.used += self.holding.used * seconds
+            self.spent.borrowed += self.holding.borrowed * seconds
+            self.spent.idle += max(0, self.holding.request - self.holding.used) * seconds
         self.used_until += seconds
 
 
@@ -87,6 +118,16 @@ class Metering:
         self._clocks: defaultdict[str, Clock] = defaultdict(Clock)
         self._totals: dict[str, Totals] = {}
         self._empty_since: dict[str, float] = {}  # oldest first
+        self.on_departure: list[Callable[[Tenant, list[Meter]], None]] = []
+
+    def follow(self, node: Node, survey: Survey) -> None:
+        node.tenants.on_arrival.append(self.arrive)
+        node.tenants.on_departure.append(self.depart)
+        survey.on_reading.append(self.measure)
+        node.reporter.on_refused_allocation.append(self.count_refusal)
+
+    def peak(self, tenant: str, uuid: str) -> int | None:
+        return self.meters[tenant][uuid].peak
 
     def arrive(self, tenant: Tenant) -> None:
         totals = self._totals.setdefault(_namespace(tenant), Totals())
@@ -105,15 +146,18 @@ class Metering:
         for tenant, holding in gpu.usage.holdings.items():
             if (meter := self.meters[tenant][gpu.uuid]).holding is not holding:
                 meter.charge_use(now)
-                meter.holding, meter.peak = holding, max(meter.peak or 0, holding.used)
+                meter.hold(holding)
 
     def count_refusal(self, tenant: str, uuid: str) -> None:
         self.meters[tenant][uuid].refusals += 1
+        self.meters[tenant][uuid].spent.refusals += 1
 
     def depart(self, tenant: Tenant) -> None:
         now, namespace = time.monotonic(), _namespace(tenant)
-        for meter in self.meters.pop(tenant.id).values():
+        meters = list(self.meters.pop(tenant.id).values())
+        for meter in meters:
             meter.charge(now)
+        announce(self.on_departure, tenant, meters)
         self._totals[namespace].tenants -= 1
         if not self._totals[namespace].tenants:
             self._empty_since[namespace] = now
