@@ -109,10 +109,16 @@ class History:
     def _keep(self, story: Story) -> None:
         if story.actions or story.id in self._harm.ids:
             self._keep_harm(story)
-        elif story.kind in _ROUTINE_KINDS or story.outcome in _ROUTINE_OUTCOMES:
+        elif _is_routine(story):
             self.backlog.add(story)
         else:  # at once, since its messages tell users to run `sublet explain`
             self._trouble.put(story, self._simulated)
+
+
+def _is_routine(story: Story) -> bool:
+    """A device's refusal is not, since its user may have been told nothing else."""
+    is_usual = story.kind in _ROUTINE_KINDS or story.outcome in _ROUTINE_OUTCOMES
+    return is_usual and "device" not in story.attributes
 
 
 def read(

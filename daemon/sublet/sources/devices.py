@@ -4,6 +4,7 @@ A device is a set of terms on chosen GPUs. It is admitted when it is made, so th
 for its container, and again for each later start. One container has it at a time.
 """
 
+import asyncio
 import logging
 import secrets
 import time
@@ -18,6 +19,8 @@ from sublet.node.command_variables import numbering_of
 from sublet.node.injection import DRIVER_FOLDER, PIPE_FOLDERS, Mount
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
+from sublet.reporting.reports import Kind, Story
+from sublet.reporting.subjects import Subject
 from sublet.services.lifetimes import Lifetimes
 from sublet.sources import device_specs
 from sublet.sources.commands import Commands, ExecRequest
@@ -31,6 +34,7 @@ from sublet_statemachine.fraction import Mode, RefusedError
 log = logging.getLogger(__name__)
 
 MOST_PER_USER = 256
+HOLD_SECONDS = 15  # short, as a mistyped `docker run` leaves the room unused until then
 
 
 @dataclass
@@ -91,14 +95,28 @@ class Devices:
                 f"cannot make the device: {error}; the daemon must be able to write "
                 f"{device_specs.FOLDER}, and its state folder must take access lists"
             ) from None
+        if not request.wait:  # room that was waited for is held for as long as any container's
+            asyncio.get_running_loop().call_later(HOLD_SECONDS, self._release_unused, tenant)
         return {"device": f"{device_specs.KIND}={name}", "warnings": admitted.warnings}
 
     async def start(self, request: StartRequest, caller: Caller) -> dict[str, Any]:
         """The container's process exists, and has not run its entrypoint yet."""
         await self._lifetimes.settle()
-        name, device = request.device, self._devices.get(request.device)
+        device = self._devices.get(request.device)
         if not device or not (caller.is_operator or caller.uid == device.user):
             raise RefusedError("this device is gone or another user's; run `sublet device`")
+        try:
+            await self._start(request, caller, device)
+        except RefusedError as refusal:
+            # crun discards what a hook says, which leaves `sublet explain` to tell it.
+            subject = Subject(device.terms.name, user=device.user)
+            story = Story(Kind.ADMISSION, subject, {"device": request.device})
+            self._node.reporter.finish(story, "refused", str(refusal))
+            raise
+        return {}
+
+    async def _start(self, request: StartRequest, caller: Caller, device: Device) -> None:
+        name = request.device
         process = Handle.open(request.pid)
         if not process or not caller.may_hand_over(process):
             raise RefusedError("the container's process is gone, or is not yours")
@@ -116,7 +134,10 @@ class Devices:
         self._store(name, replace(device, tenant=tenant.id, used_at=time.time()))
         preloads = [*self._node.files.preloads(DRIVER_FOLDER), request.own_preloads]
         self._doorway(name).lead_to(tenant, self._variables(tenant), preloads)
-        return {}
+
+    def _release_unused(self, tenant: Tenant) -> None:
+        if not tenant.binding.anchor:
+            self._node.tenants.release(tenant)
 
     def _variables(self, tenant: Tenant) -> dict[str, str]:
         variables = numbering_of(tenant, self._node.gpus)

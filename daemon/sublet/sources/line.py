@@ -17,6 +17,7 @@ from sublet_statemachine.waiting import Review, Vacancies, Wish, review
 MOST_PER_USER = 100
 REVIEW_SECONDS = 0.25  # for what gives no sign: the end of a drain, or a caller that has left
 REJOIN_SECONDS = 1  # after a start, for those who waited for the last daemon
+BELIEF_SECONDS = 30
 
 
 @dataclass(eq=False)
@@ -53,9 +54,10 @@ class Line[Admitted]:
         return self.vacancies({wish.user}).grant(wish, kept)
 
     def place_in_line(self, since: float | None) -> float:
-        """A caller's word for when it began to wait counts only just after a restart."""
+        """A caller's word for when it began to wait counts only soon after a restart."""
         now = time.monotonic()
-        return min(since, now) if since is not None and now < self._opens_at + 1 else now
+        is_believed = since is not None and now < self._opens_at + BELIEF_SECONDS
+        return min(since or 0, now) if is_believed else now
 
     async def wait(self, waiter: Waiter[Admitted]) -> Admitted:
         self.vacancies(set()).emptied().grant(waiter.wish)

@@ -23,6 +23,7 @@ BAD = [
             ("request", GIB, "request above limit"),
             ("sm_limit", 0, "sm_limit"),
             ("name", "x" * 254, "name"),
+            ("name", "\x1b[2J", "control characters"),
         ]
     ),
 ]
