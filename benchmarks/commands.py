@@ -31,12 +31,12 @@ COMMANDS = (
 
 
 def populate(node: Any, count: int) -> None:
-    """Each GPU has a borrower, which has given way to the tenants after it."""
+    """Each GPU has a borrower, which spills for the last of the tenants after it."""
     for gpu in range(min(GPUS, count)):
-        node.tenant(f"sweep-{gpu}", 4 * GIB, 80 * GIB, gpu=gpu).holding((56 + 2 * gpu) * GIB)
+        node.tenant(f"sweep-{gpu}", 4 * GIB, 80 * GIB, gpu=gpu).holding(46 * GIB)
     for n in range(GPUS, count):
         worker = node.tenant(f"model-{n}", 6 * GIB, gpu=n % GPUS).holding(0)
-        assert worker.plain((1 + n % 5) * GIB) == OK
+        assert worker.plain((1 + n // GPUS % 5) * GIB) == OK
 
 
 def time_commands(node: Any, rounds: int) -> None:
@@ -82,6 +82,7 @@ def main(tenants: int, rounds: int, seconds: int, screenshot: Path | None) -> No
         populate(node, tenants)
         time_commands(node, rounds)
         time_page(node, rounds, seconds, screenshot)
+        assert sum(len(gpu["tenants"]) for gpu in node.status()["gpus"]) == tenants
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Containers of a real Podman, rootful and rootless, as tenants through CDI."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -96,7 +97,7 @@ def test_a_device_serves_its_container_through_restarts_of_both(host):
     device = host.device(ROOT, "--request=9Gi", "--gpu=0")
     box = host.called(ROOT, host.container(ROOT, device, "--name=kept")).holding(0)
     assert host.run(ROOT, *host.container(ROOT, device, "--rm")).returncode
-    story = host.run(ROOT, "sublet", "explain").stdout.splitlines()[-1].split()[0]
+    story = re.search(r"(\w+) .* admission, refused", host.run(ROOT, "sublet", "explain").stdout)[1]
     assert "another container has this device" in host.run(ROOT, "sublet", "explain", story).stdout
 
     host.restart()

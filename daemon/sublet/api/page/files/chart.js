@@ -27,7 +27,7 @@ export function drawChart(card, gpu, samples, reclaims, step) {
   const lines = measured.map((run) => `M${run[0].x},${busy(run[0].values)}${steps(run, busy, step)}`);
   const full = path("capacity", [`M0,${y(1)}H${HOUR}`]);
   fill(card.querySelector("svg"), [...areas.reverse(), path("busy", lines), full]);
-  write(card.querySelector(".top"), `┄ ${size(gpu.capacity)}, or 100% for the line of compute`);
+  write(card.querySelector(".scale"), `dashes at ${size(gpu.capacity)} and 100% of compute`);
 
   const marks = reclaims.filter((each) => each.gpu === gpu.index).reverse().map((each) => {
     const title = headline(each);

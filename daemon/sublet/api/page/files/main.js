@@ -71,7 +71,7 @@ function summary(gpus) {
   const idle = sum(shares.map((each) => Math.max(0, each.request - each.used)));
   const requested = size(sum(shares.map((each) => each.request)));
   const borrowed = size(sum(shares.map((each) => each.borrowed)));
-  return `${text} Of ${requested} requested, ${size(idle)} is idle, and ${borrowed} is borrowed.`;
+  return `${text} Requested: ${requested}, of which idle: ${size(idle)}. Borrowed: ${borrowed}.`;
 }
 
 function* notices({ simulated, harmless, failing }) {
