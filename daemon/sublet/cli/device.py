@@ -28,12 +28,7 @@ def device(state: StateDir, name: str, **terms: Any) -> None:
     docker run --device nvidia.com/gpu=all \\
         --device "$(sublet device --request 4Gi)" IMAGE
     """
-    try:
-        click.echo(ask_for_tenant(state, "device", name, **terms)["device"])
-    except (click.ClickException, KeyboardInterrupt):
-        if not sys.stdout.isatty():  # a runtime may take an empty --device for none, and not cap
-            click.echo("sublet.local/share=refused")
-        raise
+    click.echo(ask_for_tenant(state, "device", name, **terms)["device"])
 
 
 @click.command("device-hook", hidden=True)

@@ -2,6 +2,7 @@ import csv
 import json
 import signal
 import time
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,8 @@ from sublet.cli import main
 from sublet.reporting import days
 from sublet_statemachine.spending import Account, Spending
 from support import GIB, MIB, eventually
+from support.cluster import fraction
+from support.runtime import Runtime
 
 CONTEXT = 102 * MIB
 
@@ -66,6 +69,22 @@ def test_tenants_that_have_ended_are_reported_after_a_crash_and_added_to(daemon)
     rows = list(csv.DictReader(report(daemon.state, "--csv").splitlines()))
     assert {row["workload"] for row in rows} == {"wasteful", "'=borrower", "true", ""}
     assert (rows[-1]["kind"], rows[-1]["whole_gpus_needed"]) == ("sharing", "2")
+
+
+def test_the_pods_of_a_deployment_are_one_workload_of_their_namespace(start_daemon):
+    with closing(Runtime()) as runtime:
+        daemon = start_daemon(f"--nri-socket={runtime.socket}", ready=False)
+        eventually(lambda: daemon.status()["driver"])
+        runtime.connect()
+        for pod in ("ranker-7d9c5b6f48-x2k9q", "ranker-7d9c5b6f48-bb7tz", "notebook"):
+            runtime.announce("StopContainer", runtime.create(pod, fraction(2 * GIB)))
+            runtime.create(pod, fraction(2 * GIB))
+        figures = json.loads(report(daemon.state, "--json"))
+    requests = {row["workload"]: row["request_bytes"] for row in figures["workloads"]}
+    assert requests == {"ranker/main": 2 * GIB, "notebook/main": 2 * GIB}
+    [namespace] = figures["namespaces"]
+    assert (namespace["request_bytes"], namespace["user"]) == (6 * GIB, None)
+    assert figures["sharing"]["whole_gpus_needed"] == 3
 
 
 def test_a_damaged_day_costs_that_day_alone_and_an_unknown_version_is_named(tmp_path):

@@ -1,14 +1,15 @@
 """Two unprivileged users and one root daemon, as docs/shared-machine.md has it."""
 
 import json
-import os
 import signal
 import sys
+from contextlib import closing
 
 import pytest
 
 from sublet.api.control import USER_CONNECTIONS
 from support import GIB, OK, OUT_OF_MEMORY, eventually
+from support.daemon import Daemon, free_port
 from support.machine import FIRST, ROOT, SECOND, Machine
 
 pytestmark = pytest.mark.root
@@ -142,7 +143,21 @@ def test_a_users_own_daemon_comes_before_the_machines(machine):
     own = machine.launch(FIRST, "own", "sublet", "run", *options)
     eventually(lambda: gpus(FIRST) == 3)
     assert gpus(SECOND) == 2
-    assert not os.path.lexists(machine.home(FIRST) / ".local/state/sublet/users")
+    machine.home(FIRST).chmod(0o755)
+    theirs = f"--state-dir={machine.home(FIRST)}/.local/state/sublet"
+    assert "only root" in machine.run(SECOND, "sublet", "status", theirs).stderr
     own.kill()
     own.wait()
     assert gpus(FIRST) == 2
+
+
+def test_a_node_of_a_cluster_serves_no_users(tmp_path):
+    cluster = {"name": "c", "cluster": {"server": f"http://127.0.0.1:{free_port()}"}}
+    context = {"name": "c", "context": {"cluster": "c", "user": "u"}}
+    config = {"clusters": [cluster], "contexts": [context], "current-context": "c"}
+    (tmp_path / "config").write_text(json.dumps(config | {"users": [{"name": "u", "user": {}}]}))
+    options = f"--kubeconfig={tmp_path}/config", f"--nri-socket={tmp_path}/nri", "--simulate=1x1Gi"
+    with closing(Daemon(*options)) as daemon:
+        eventually(daemon.start(ready=False).status)
+        sockets = [path for path in daemon.state.iterdir() if path.is_socket()]
+        assert [path.stat().st_mode & 0o777 for path in sockets] == [0o600]
