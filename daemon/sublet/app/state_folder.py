@@ -10,6 +10,8 @@ from sublet.system.errors import StartError
 from sublet.system.files import listen_at
 from sublet.system.places import USERS_SOCKET
 
+USERS_BACKLOG = 64  # short, as one user's flood fills it and the others wait behind that
+
 
 def take_state_dir(state: StateDir) -> None:
     if any(character in str(state.root) for character in " :\t\n"):
@@ -39,7 +41,8 @@ def serves_users(settings: Settings) -> bool:
 
 def open_sockets(settings: Settings) -> list[socket.socket]:
     close_sockets(settings.state)
-    users = [listen_at(settings.state.root / USERS_SOCKET, 0o666)] if serves_users(settings) else []
+    path = settings.state.root / USERS_SOCKET
+    users = [listen_at(path, 0o666, USERS_BACKLOG)] if serves_users(settings) else []
     return [*users, listen_at(settings.state.control_socket, 0o600)]
 
 

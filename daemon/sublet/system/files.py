@@ -35,11 +35,11 @@ def socket_address(path: Path) -> Iterator[str]:
         os.close(folder)
 
 
-def listen_at(path: Path, mode: int) -> socket.socket:
+def listen_at(path: Path, mode: int, backlog: int = 1024) -> socket.socket:
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     with socket_address(path) as address:
         listener.bind(address)
     path.chmod(mode)
-    listener.listen(1024)
+    listener.listen(backlog)
     return listener
