@@ -82,6 +82,7 @@ def _gpu(gpu: ManagedGpu, usage: Usage | None, figures: Figures) -> dict[str, An
 def _tenant(tenant: Tenant, uuid: str, holding: Holding | None, figures: Figures) -> dict[str, Any]:
     processes = holding.processes if holding else ()
     compute, use = tenant.fraction.compute, tenant.binding.time.get(uuid)
+    recent = use if use and use.is_counting else None
     return {
         "name": tenant.name,
         "user": tenant.subject.user,
@@ -98,11 +99,11 @@ def _tenant(tenant: Tenant, uuid: str, holding: Holding | None, figures: Figures
         "compute_request": compute.request or None,
         "compute_limit": compute.limit if compute.limit < 100 else None,
         "urgent": compute.urgent,
-        "compute_used_percent": use and round(use.used_percent, 1),
-        "compute_held_percent": use and round(use.held_percent, 1),
+        "compute_used_percent": recent and round(recent.used_percent, 1),
+        "compute_held_percent": recent and round(recent.held_percent, 1),
         "compute_used_seconds": use and round(use.used_seconds, 3),
         "compute_held_seconds": use and round(use.held_seconds, 3),
-        "compute_request_met": use.is_request_met if use and compute.request else None,
+        "compute_request_met": recent.is_request_met if recent and compute.request else None,
         "on_reclaim": tenant.fraction.on_reclaim,
         "enforced_by": tenant.enforced_by,
         "pids": [process.pid for process in processes],

@@ -136,12 +136,15 @@ def _check_file(path: str, rules: "Rules") -> Iterator["Finding"]:
 
 
 def _as_json(container: "FractionalContainer") -> dict[str, object]:
+    compute = container.fraction.compute
+    terms = {"compute_request": compute.request, "compute_limit": compute.limit}
     return {
         "container": container.name,
         "request_mib": container.fraction.request // MIB,
         "limit_mib": container.fraction.limit // MIB,
         "mode": container.fraction.mode,
         "devices": container.fraction.devices,
+        **(terms | {"urgent": compute.urgent} if compute else {}),
     }
 
 
@@ -154,11 +157,12 @@ def _as_table(containers: list["FractionalContainer"]) -> str:
 
 def _as_row(container: "FractionalContainer") -> tuple[str, ...]:
     fraction = container.fraction
+    mode = f"{fraction.mode} {fraction.sm_limit}%" if fraction.sm_limit else fraction.mode
     return (
         printable(container.name),
         format_size(fraction.request),
         format_size(fraction.limit),
-        f"{fraction.mode} {fraction.sm_limit}%" if fraction.sm_limit else fraction.mode,
+        f"{mode}, {fraction.compute}" if fraction.compute else mode,
         str(len(fraction.uuids) or "-"),
         printable(container.owner),
     )

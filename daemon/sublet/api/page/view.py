@@ -66,6 +66,6 @@ def _tenant(tenant: Tenant, gpu: ManagedGpu, holding: Holding | None, figures: F
         "parked": holding and holding.parked,
         "peak": figures.peak(tenant.id, gpu.uuid),
         "compute_request": tenant.fraction.compute.request,
-        "time": use and round(use.used_percent, 1),
+        "time": round(use.used_percent, 1) if use and use.is_counting else None,
         "utilization": figures.utilization(gpu, tenant.id),
     }
