@@ -1,4 +1,4 @@
-"""Build hook: compiles the guard, the simulated driver and the NRI protocol into the packages."""
+"""Build hook: compiles the guard, the doorkeeper, the simulated driver and the protocols."""
 
 import platform
 import subprocess
@@ -31,6 +31,23 @@ def compile_library(output: Path, folders: list[str]) -> None:
     fresh.replace(output)
 
 
+def compile_doorkeeper(folder: Path) -> None:
+    """Static, since the runtime starts it on a host of which nothing is known."""
+    flags = [
+        "-target",
+        f"{platform.machine()}-linux-musl",
+        "-static",
+        "-std=gnu11",
+        "-D_GNU_SOURCE",
+    ]
+    flags += ["-Os", "-s", "-Wall", "-Wextra", "-Werror"]
+    fresh, sources = folder / "new-doorkeeper.bin", sorted(folder.glob("doorkeeper_program/*.c"))
+    subprocess.run(
+        [sys.executable, "-m", "ziglang", "cc", *flags, "-o", fresh, *sources], check=True
+    )
+    fresh.replace(folder / "doorkeeper.bin")
+
+
 def compile_protocol(source: Path) -> None:
     output = f"--descriptor_set_out={source.with_suffix('.binpb')}"
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{source.parent}"]
@@ -41,6 +58,8 @@ class CompileHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         for output, folders in LIBRARIES.items():
             compile_library(ROOT / output, folders)
-        compile_protocol(ROOT / "daemon/sublet/nri/nri.proto")
+        compile_doorkeeper(ROOT / "daemon/sublet/nri")
+        for protocol in ROOT.glob("daemon/sublet/*/*.proto"):
+            compile_protocol(protocol)
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-manylinux_2_17_{platform.machine()}"

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from sublet_statemachine.annotations import Contract
 
+HOST = Path("/proc/1/root")  # the host's files, from a Pod too
+
 
 @dataclass(frozen=True)
 class StateDir:
@@ -48,6 +50,18 @@ class StateDir:
         return self.root / "history"
 
     @property
+    def pods(self) -> Path:
+        return self.root / "pods"
+
+    @property
+    def reservations(self) -> Path:
+        return self.root / "reservations"
+
+    @property
+    def doorkeeper(self) -> Path:
+        return self.root / "doorkeeper"
+
+    @property
     def simulator(self) -> Path:
         return self.root / "simulator"
 
@@ -59,6 +73,11 @@ class StateDir:
 class Engine(StrEnum):
     GUARD = "guard"
     NATIVE = "native"
+
+
+class Placement(StrEnum):
+    ANNOTATIONS = "annotations"
+    DRA = "dra"
 
 
 @dataclass(frozen=True)
@@ -83,3 +102,7 @@ class Settings:
     observe_only: bool
     user_request: int | None
     user_compute_request: int
+    placement: Placement
+    kubelet_dir: Path
+    cdi_dir: Path
+    nri_plugin_dir: Path

@@ -5,6 +5,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Who gives Pods their GPUs. dra: the stock scheduler, from Kubernetes 1.36. annotations: KAI, or
+# whoever else writes .gpus.devices.
+placement: annotations
+
 # Options of `sublet run`. A changed value replaces the daemons, and no tenant stops.
 options:
   engine: guard
@@ -32,9 +36,13 @@ extraVolumeMounts: []
 # Paths on the node. The state folder must allow exec, and must not move while tenants run.
 stateDir: /var/lib/sublet
 nriSocket: /var/run/nri/nri.sock
+nriPluginDir: /opt/nri/plugins # the runtime starts the doorkeeper from here
+kubeletDir: /var/lib/kubelet # for placement=dra
 
 # How the daemon gets its GPUs: through this RuntimeClass ("" for the default runtime), or, where
 # the GPU Operator's NRI plugin is on, through CDI. Then tenants get theirs through CDI too.
+# Under placement=dra annotated Pods get this class as well. The default is left out if the cluster
+# has no such class.
 runtimeClassName: nvidia
 cdi:
   enabled: false
@@ -46,8 +54,11 @@ admissionPolicies:
     enabled: true
     schedulerAccounts:
       - system:serviceaccount:kai-scheduler:binder
-  # A daemon may change only its own condition on its own Node, and DisruptionTarget on its Pods.
+  # A daemon may write only what concerns its own Node.
   ownNode:
+    enabled: true
+  # Requests cannot be edited, and a namespace's defaults and ceilings apply.
+  terms:
     enabled: true
 
 # KAI's operator looks for GpuFractioningConfig/default. One that exists already is left alone.
@@ -60,6 +71,10 @@ listenAddress: 0.0.0.0
 port: 2112
 hostNetwork: false
 prometheusAnnotations: true
+metrics:
+  # If not empty, only these peers of a NetworkPolicy reach the port. For example:
+  # [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+  allowFrom: []
 podMonitor:
   enabled: false
   interval: 30s
@@ -68,8 +83,11 @@ podMonitor:
 
 nodeSelector:
   nvidia.com/gpu.present: "true"
-# Leave a node while the GPU Operator replaces its driver. Without that operator, turn this off.
+# Leave a node while the GPU Operator replaces its driver.
 followDriverUpgrades: true
+# Select nvidia.com/gpu.deploy.client, so that the Operator (from 26.7) waits for sublet to leave.
+# auto does so if a node has that label, which `helm template` cannot see.
+driverClientLabel: auto
 tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 priorityClassName: system-node-critical

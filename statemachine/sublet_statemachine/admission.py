@@ -9,6 +9,14 @@ from sublet_statemachine.sizes import MIB, format_size
 from sublet_statemachine.usage import Gpu
 
 
+class DrainedError(RefusedError):
+    """By the operator, so it will not pass by itself."""
+
+    def __init__(self, message: str, uuid: str) -> None:
+        super().__init__(message)
+        self.uuid = uuid
+
+
 @dataclass(frozen=True)
 class Standing:
     """What admission needs to know of a GPU."""
@@ -75,10 +83,11 @@ def _check_mode(fraction: Fraction, standing: Standing) -> None:
             return
         leaving = "its last tenant is still leaving, and had the other mode"
         why = ", ".join(sorted(standing.drain_causes)) or leaving
-        remedy = "try again when that is over"
+        text = f"{standing.gpu} is draining ({why})"
         if DrainCause.OPERATOR in standing.drain_causes:
             remedy = f"`sublet undrain {standing.gpu.index}` opens it again"
-        raise RefusedError(f"{standing.gpu} is draining ({why}); {remedy}")
+            raise DrainedError(f"{text}; {remedy}", standing.gpu.uuid)
+        raise RefusedError(f"{text}; try again when that is over")
     if standing.state not in (State.IDLE, State(fraction.mode)):
         raise RefusedError(
             f"mixed modes: {standing.gpu} is in {standing.state} mode and cannot run "

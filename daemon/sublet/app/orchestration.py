@@ -17,10 +17,10 @@ from sublet.services.driver_limits import DriverLimits
 from sublet.services.lifetimes import Lifetimes
 from sublet.services.mps import Mps
 from sublet.sources.containers import Containers
+from sublet.sources.terms import Terms
 
 if TYPE_CHECKING:
-    from sublet.kube.cluster import Cluster
-    from sublet.kube.condition import Verdict
+    from sublet.app.kubernetes import Kubernetes
 
 
 class Orchestration:
@@ -36,50 +36,43 @@ class Orchestration:
         self._node, settings = node, node.settings
         self._discovery = Discovery(node, nvml)
         self._limits = DriverLimits(node, nvml)
-        containers = Containers(node, admission, lifetimes, self._limits, mps)
+        terms = Terms(node)
+        containers = Containers(terms, admission, lifetimes, self._limits, mps)
         socket = settings.nri_socket
         self._plugin = Plugin(socket, containers, settings.required_plugin) if socket else None
-        self._cluster: Cluster | None = None
+        self._self_test = SelfTest(node, nvml, admission.library)
+        self.readiness = Readiness(
+            node, self._discovery, survey, mps, self._self_test, self._plugin, pods=None
+        )
+        self._kubernetes: Kubernetes | None = None
         if not settings.standalone:
             # The client library is half of the daemon's memory, which a standalone node can keep.
-            from sublet.kube import cluster
-            from sublet.sources.pod_changes import PodChanges
+            from sublet.app import kubernetes
 
-            self._cluster = cluster.Cluster(settings, node.reporter)
-            PodChanges(self._cluster.watch, node, admission, survey, lifetimes, mps)
-        self._self_test = SelfTest(node, nvml, admission.library)
-        pods = self._cluster.watch if self._cluster else None
-        self.readiness = Readiness(
-            node, self._discovery, survey, mps, self._self_test, self._plugin, pods
-        )
+            self._kubernetes = kubernetes.Kubernetes(
+                self.readiness, terms, containers, admission, lifetimes
+            )
 
     def begin(self) -> None:
         """Before the tenants are taken back."""
         if self._plugin:
             self._plugin.lock()
         self._limits.resume_clearing()
+        if self._kubernetes:
+            self._kubernetes.begin()
 
     def loops(self) -> Iterator[Coroutine[Any, Any, None]]:
         yield self._discovery.run()
         yield self._self_test.run()
         if self._plugin:
             yield self._run_plugin(self._plugin)
-        if self._cluster:
-            yield self._cluster.watch.run()
-            yield self._cluster.events.run()
-            yield self._cluster.condition.follow(self._verdict)
+            yield self._node.handover.run()
+        if self._kubernetes:
+            yield from self._kubernetes.loops()
 
     async def leave(self) -> None:
-        if self._cluster:
-            await self._cluster.leave()
-
-    def _verdict(self) -> "Verdict":
-        from sublet.kube.condition import Verdict
-
-        note = " (simulated driver)" if self._node.settings.simulate else ""
-        if failed := [check for check in self.readiness.checks() if check.fault]:
-            return Verdict(False, failed[0].reason, "; ".join(map(str, failed)) + note)
-        return Verdict(True, "AllDaemonsReady", "sublet is ready" + note)
+        if self._kubernetes:
+            await self._kubernetes.leave()
 
     async def _run_plugin(self, plugin: Plugin) -> None:
         # A container refused for want of the driver waits many seconds for its next try.

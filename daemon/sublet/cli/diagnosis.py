@@ -25,6 +25,13 @@ PERMISSIONS = (
     ("get", "nodes"),
     ("patch", "nodes/status"),
 )
+_FURTHER_CHECKS = {
+    "handover": "nothing in the toolkit's or the runtime's settings keeps GPUs from containers",
+    "doorkeeper": "the doorkeeper holds fractional containers back while the daemon is away",
+    "kubelet": "registered as a DRA driver",
+    "slice": "this node's GPUs are published",
+}
+_SHORT_NAMES = {"doorkeeper": "door"}
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
@@ -96,6 +103,9 @@ def examine(state: StateDir, plan: Plan | None = None) -> Iterator[Finding]:
     yield _permissions(plan, node["node"])
     if "pods" in checks:
         yield _from_check("Pods", checks["pods"], "this node's Pods are listed")
+    for name, text in _FURTHER_CHECKS.items():
+        if name in checks:
+            yield _from_check(_SHORT_NAMES.get(name, name), checks[name], text)
     if node["paused"] or node["observe_only"]:
         fix = "Run `sublet resume`, and run the daemon without --observe-only."
         yield Finding("reclaim", Result.WARN, "only reported, so guarantees can fail", fix)

@@ -9,10 +9,11 @@ import click
 
 from sublet.cli.check import contract_options
 from sublet.cli.options import option, state_option, to_size
-from sublet.settings import Engine, Settings
+from sublet.settings import Engine, Placement, Settings
 from sublet.system.errors import StartError
 
 NRI_SOCKET = Path("/var/run/nri/nri.sock")
+_FOLDER = click.Path(file_okay=False, path_type=Path, readable=False)
 _SECONDS = click.FloatRange(0.1, 3600)
 
 node_name_option = option(
@@ -36,6 +37,10 @@ def _to_address(_context: click.Context, _option: click.Parameter, text: str) ->
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
+def _to_absolute(_context: click.Context, _option: click.Parameter, path: Path) -> Path:
+    return path.absolute()
+
+
 @click.command()
 @option(
     "--listen",
@@ -51,6 +56,34 @@ def _to_address(_context: click.Context, _option: click.Parameter, text: str) ->
     type=click.Path(path_type=Path),
     show_default=f"{NRI_SOCKET}, or none if standalone",
     help="The container runtime's NRI socket.",
+)
+@option(
+    "--nri-plugin-dir",
+    type=_FOLDER,
+    default="/opt/nri/plugins",
+    callback=_to_absolute,
+    help="Where on the host the runtime looks for NRI plugins to start.",
+)
+@option(
+    "--placement",
+    type=click.Choice([placement.value for placement in Placement]),
+    default=Placement.ANNOTATIONS.value,
+    callback=lambda _context, _option, name: Placement(name),
+    help="Who assigns GPUs: a scheduler that writes annotations, or the stock one through DRA.",
+)
+@option(
+    "--kubelet-dir",
+    type=_FOLDER,
+    default="/var/lib/kubelet",
+    callback=_to_absolute,
+    help="The kubelet's --root-dir, for DRA.",
+)
+@option(
+    "--cdi-dir",
+    type=_FOLDER,
+    default="/var/run/cdi",
+    callback=_to_absolute,
+    help="Where the runtime reads CDI specifications, for DRA.",
 )
 @option("--standalone", is_flag=True, help="Run without Kubernetes.")
 @option("--simulate", metavar="2x16Gi", help="Use the simulated driver, for tenants too.")
@@ -122,6 +155,8 @@ def run(log_level: str, nri_socket: Path | None, **options: Any) -> None:
     standalone = options["standalone"]
     if not (standalone or options["kubeconfig"] or "KUBERNETES_SERVICE_HOST" in os.environ):
         raise click.UsageError("outside of a Pod, give --kubeconfig or --standalone")
+    if standalone and options["placement"] is Placement.DRA:
+        raise click.UsageError("--placement dra needs Kubernetes, so not --standalone")
     settings = Settings(nri_socket=nri_socket or (None if standalone else NRI_SOCKET), **options)
     log = logs.configure(log_level, bool(settings.simulate))
 

@@ -1,7 +1,7 @@
 """The course of one claim, in words."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from sublet.node.gpus import attributes_of
 from sublet.node.tenant import Tenant
@@ -71,13 +71,13 @@ class ClaimStory:
 
         return ending
 
-    def _why(self, action: OnReclaim, victim: Victim) -> str:
+    def _why(self, action: OnReclaim, subject: Subject, victim: Victim) -> str:
         holding = victim.holding
         return (
             f"{_FATES[action].format(size=format_size(victim.frees))}: {holding.name} held "
             f"{format_size(holding.kept)} of {self._gpu} on a request of "
-            f"{format_size(holding.request)}, and {self._claimant.name} needed {self._size} of its "
-            f"own request. Raise the request to keep that much. "
+            f"{format_size(holding.request)}, and {self._claimant.name_for(subject)} needed "
+            f"{self._size} of its own request. Raise the request to keep that much. "
             f"Details: sublet explain {self.story.id}"
         )
 
@@ -85,7 +85,7 @@ class ClaimStory:
         self, action: OnReclaim, subject: Subject, victim: Victim
     ) -> tuple[str, Callable[[str | None], str | None]]:
         """Returns the words for the victim, and what to call with the deed's error at its end."""
-        step, why = self._step(action, subject, victim), self._why(action, victim)
+        step, why = self._step(action, subject, victim), self._why(action, subject, victim)
 
         def ending(error: str | None) -> str | None:
             if error:
@@ -102,7 +102,7 @@ class ClaimStory:
             self._failed(self._step(action, subject, victim), subject, why)
 
     def withheld(self, action: OnReclaim, subject: Subject, victim: Victim) -> None:
-        text = f"would have been {self._why(action, victim)}"
+        text = f"would have been {self._why(action, subject, victim)}"
         self.story.step("observe", f"left {subject.name} alone, being paused", subject)
         self._reporter.notice(Notice("WouldReclaim", text, subject, self.story.id))
 
@@ -142,10 +142,11 @@ class ClaimStory:
         waited = f"{(time.time() - self.story.start) * 1000:.0f} ms"
         text = f"{self._claimant.name} got {self._size} of {self._gpu} after {waited}"
         deeds = (s for s in self.story.steps if s.attributes.get("action", "failed") != "failed")
-        if victims := dict.fromkeys(step.subject.name for step in deeds if step.subject):
-            text += f", taken back from {', '.join(victims)}"
-            notice = Notice("ClaimServed", text, self.story.subject, self.story.id, warning=False)
+        if victims := [step.subject for step in deeds if step.subject]:
+            told = _taken_back(text, (victim.name_for(self._claimant) for victim in victims))
+            notice = Notice("ClaimServed", told, self.story.subject, self.story.id, warning=False)
             self._reporter.notice(notice)
+            text = _taken_back(text, (victim.name for victim in victims))
         self._reporter.finish(self.story, "served", text)
 
     def denied(self, denial: Deny) -> str:
@@ -171,6 +172,10 @@ class ClaimStory:
         if self._open_step:
             self._open_step.end = time.time()
         self._open_step = None
+
+
+def _taken_back(text: str, victims: Iterable[str]) -> str:
+    return f"{text}, taken back from {', '.join(dict.fromkeys(victims))}"
 
 
 def _describe(holding: Holding) -> str:

@@ -4,8 +4,8 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sublet.health.self_test import SelfTest
@@ -45,10 +45,11 @@ class Readiness:
     self_test: SelfTest
     plugin: Plugin | None
     pods: "PodWatch | None"
+    more_checks: list[Callable[[], Check]] = field(default_factory=list)
     _rehearsal: tuple[float, str | None] = (-math.inf, None)
 
     def checks(self) -> list[Check]:
-        return list(self._checks())
+        return [*self._checks(), *(check() for check in self.more_checks)]
 
     def _checks(self) -> Iterator[Check]:
         yield Check(
@@ -63,6 +64,14 @@ class Readiness:
                 "NriDisconnected",
                 self.plugin.fault,
                 "Turn NRI on in the container runtime, and check --nri-socket.",
+            )
+            yield Check(
+                "handover",
+                "GpusUnreachable",
+                self.node.handover.fault(
+                    u for u, gpu in self.node.gpus.items() if not gpu.spec.mig
+                ),
+                "Set the container toolkit or the runtime up as the message says.",
             )
         if self.pods:
             yield Check(

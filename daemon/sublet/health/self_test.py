@@ -90,6 +90,7 @@ class SelfTest:
             cgroup.mkdir()
             undo.callback(cgroup.rmdir)
             await limit_to(LIMIT)
+            self._node.gpus.limits_work = True
             undo.push_async_callback(limit_to, UNLIMITED)
             return await self._run(str(cgroup), gpu, self._node.files.preloads())
 

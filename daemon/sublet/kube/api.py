@@ -55,8 +55,17 @@ class Api:
         **query: str,
     ) -> Json:
         timeout = aiohttp.ClientTimeout(total=REQUEST_SECONDS)
-        async with self._send(method, path, query, timeout, body, content_type) as response:
-            return _parse(await response.read())
+
+        async def once() -> Json:
+            async with self._send(method, path, query, timeout, body, content_type) as response:
+                return _parse(await response.read())
+
+        try:
+            return await once()
+        except ApiError as error:
+            if error.status != 401:
+                raise
+        return await once()  # with the credentials read anew, since tokens are rotated
 
     async def watch(self, path: str, seconds: int, **query: str) -> AsyncGenerator[Json, None]:
         """Ends after `seconds`. A server that has not hung up soon after has gone silent."""

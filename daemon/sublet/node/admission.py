@@ -6,15 +6,15 @@ import secrets
 from sublet.guard.folder import furnish, install_library
 from sublet.guard.opening import Opener
 from sublet.node.grant import Grant
-from sublet.node.injection import Injection, injection_for
+from sublet.node.injection import Injection, injection_for, preload_file_of
 from sublet.node.node import Node
 from sublet.node.tenant import Binding, Tenant
 from sublet.node.tenants import erase
 from sublet.reporting.reports import Kind, Notice, Story
-from sublet.reporting.subjects import Subject
+from sublet.reporting.subjects import Container, Subject
 from sublet.settings import Engine
 from sublet_statemachine import admission
-from sublet_statemachine.fraction import Fraction, RefusedError
+from sublet_statemachine.fraction import Fraction, Mode, RefusedError
 from sublet_statemachine.sizes import format_size
 
 
@@ -26,14 +26,24 @@ class Admission:
         self.library = install_library(node.settings.state.libraries)
 
     def admit(
-        self, subject: Subject, fraction: Fraction, priority: int | None
+        self,
+        subject: Subject,
+        fraction: Fraction,
+        priority: int | None,
+        resource_claim: str | None = None,
+        was_placed: bool = False,
     ) -> tuple[Tenant, Injection, tuple[str, ...]]:
         """The tenant, what to give it, and warnings. It waits on nothing, as the runtime waits."""
         node, story = self._node, Story(Kind.ADMISSION, subject)
         if fraction.compute and node.settings.engine is Engine.NATIVE:
             raise RefusedError("compute terms need the guard; run the daemon with --engine guard")
-        granted = admission.admit(fraction, node.gpus.standings())
-        grant = Grant(subject, fraction, granted.shares, node.settings.engine, priority)
+        if fraction.mode is Mode.SM_SHARING and (fault := node.gpus.sm_sharing_fault):
+            raise RefusedError(fault)
+        granted = admission.admit(fraction, node.gpus.standings(was_placed))
+        if subject.container:
+            node.handover.routes_to(fraction.devices)  # refuses before anything is stored
+        terms = (subject, fraction, granted.shares, node.settings.engine, priority)
+        grant = Grant(*terms, resource_claim=resource_claim)
         folder = node.settings.state.tenants / secrets.token_hex(12)
         try:
             opened = self._opener.create(folder, len(grant.shares), bool(subject.container))
@@ -49,6 +59,21 @@ class Admission:
         # The reply goes first.
         asyncio.get_running_loop().call_soon(self._report, tenant, story, granted.warnings)
         return tenant, given, granted.warnings
+
+    def join(self, tenant: Tenant, container: Container) -> Injection:
+        """Another container of a tenant's ResourceClaim. They have one ledger, and so one cap."""
+        if tenant.grant.engine is Engine.NATIVE:
+            raise RefusedError("containers can share a ResourceClaim only under --engine guard")
+        preload = preload_file_of(tenant, container.id)
+        given = injection_for(tenant, self._node, preload)
+        try:
+            preload.write_text(" ".join(given.preloads))
+        except OSError as error:
+            raise RefusedError(f"cannot store the tenant's files: {error}") from error
+        self._node.tenants.join(tenant, container)
+        text = f"shares its ResourceClaim, and so its limit, with {tenant.name}"
+        self._node.reporter.notice(Notice("Admitted", text, Subject.of(container), warning=False))
+        return given
 
     def refuse(self, subject: Subject, refusal: RefusedError) -> None:
         story = Story(Kind.ADMISSION, subject)

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sublet.guard.pages import GpuPage
 from sublet.node.overrides import Overrides
 from sublet.node.tenant import Tenant
+from sublet.nvidia.mps_control import sm_sharing_fault
 from sublet.nvidia.nvml import Driver
 from sublet.reporting.reports import Attributes, Kind, Notice, Reporter, Story
 from sublet_statemachine.admission import Standing
@@ -51,6 +52,15 @@ class ManagedGpu:
         return Standing(
             self.spec, mode.state, self.requested, causes, mode.last_mode, self.compute_requested
         )
+
+    @property
+    def undrained_standing(self) -> Standing:
+        """For a Pod that was placed before the operator's drain, and can go nowhere else."""
+        if self.drain_causes != {DrainCause.OPERATOR}:
+            return self.standing
+        empty = State.DRAINING if self.residue else State.IDLE
+        state = State(self.tenants_mode or empty)
+        return replace(self.standing, state=state, drain_causes=frozenset())
 
     @property
     def is_emptying(self) -> bool:
@@ -101,6 +111,11 @@ class Gpus(dict[str, ManagedGpu]):
         self._reporter = reporter
         self.driver: Driver | None = None
         self.driver_known = asyncio.Event()
+        self.limits_work = False  # the driver has been seen to take a cgroup's limit
+
+    @property
+    def sm_sharing_fault(self) -> str | None:
+        return sm_sharing_fault(self.driver.version) if self.driver else None
 
     def learn(self, driver: Driver, tenants: Iterable[Tenant]) -> None:
         self.driver = driver
@@ -129,7 +144,10 @@ class Gpus(dict[str, ManagedGpu]):
         known = ", ".join(f"{gpu.spec.index} ({uuid})" for uuid, gpu in self.items())
         raise RefusedError(f"unknown GPU {name[:64]!r}; this node has {known or 'none'}")
 
-    def standings(self) -> dict[str, Standing]:
+    def standings(self, was_placed: bool = False) -> dict[str, Standing]:
         if not self.driver:
             raise RefusedError("the NVIDIA driver is not ready on this node yet")
-        return {uuid: gpu.standing for uuid, gpu in self.items()}
+        return {
+            uuid: gpu.undrained_standing if was_placed else gpu.standing
+            for uuid, gpu in self.items()
+        }

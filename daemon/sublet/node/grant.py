@@ -19,6 +19,7 @@ class Grant:
     engine: Engine
     priority: int | None
     ceilings: dict[str, int] = field(default_factory=dict)  # limits from before a lowering
+    resource_claim: str | None = None  # its UID
 
     @property
     def is_mps_client(self) -> bool:

@@ -33,6 +33,8 @@ class TenantIndex:
         index = cls()
         for tenant in tenants:
             index.add(tenant.binding.folder, tenant.container, tenant.binding.anchor)
+            for member in list(tenant.binding.members.values()):
+                index.add(tenant.binding.folder, member.container, member.anchor)
         return index
 
     def add(self, folder: Path, container: Container | None, anchor: Identity | None) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 
 from sublet.node.gpus import Gpus
+from sublet.node.handover import Handover
 from sublet.node.overrides import Overrides
 from sublet.node.tenants import Tenants
 from sublet.nvidia.driver_files import DriverFiles
@@ -18,4 +19,5 @@ class Node:
         self.overrides = Overrides(settings)
         self.gpus = Gpus(settings.state.gpus, self.overrides, reporter)
         self.tenants = Tenants(settings, self.gpus, reporter)
+        self.handover = Handover(settings)
         self.wake = asyncio.Event()  # asks for a turn of the loop

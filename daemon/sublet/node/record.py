@@ -6,7 +6,7 @@ from typing import Self
 
 from sublet.guard.opening import OpenFolder
 from sublet.node.grant import Grant
-from sublet.node.tenant import Binding, Suspended, Tenant
+from sublet.node.tenant import Binding, Member, Suspended, Tenant
 from sublet.system.procfs import Identity
 
 
@@ -16,6 +16,7 @@ class TenantRecord(Grant):
     cgroup: str | None = None
     suspended: list[Suspended] = field(default_factory=list)
     stderr: tuple[int, int] | None = None
+    members: list[Member] = field(default_factory=list)
 
     @classmethod
     def of(cls, tenant: Tenant) -> Self:
@@ -26,6 +27,7 @@ class TenantRecord(Grant):
             cgroup=binding.cgroup,
             suspended=list(binding.suspended.values()),
             stderr=binding.stderr,
+            members=list(binding.members.values()),
         )
 
     def bind(self, folder: Path) -> Tenant:
@@ -35,4 +37,5 @@ class TenantRecord(Grant):
         binding = Binding(
             folder, opened.pages, opened.listener, self.anchor, self.cgroup, self.stderr, suspended
         )
+        binding.members = {member.container.id: member for member in self.members}
         return Tenant(folder.name, grant, binding)

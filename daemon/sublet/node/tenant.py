@@ -25,6 +25,15 @@ class Suspended:
 
 
 @dataclass
+class Member:
+    """A further container of a ResourceClaim. It takes the first one's place when that leaves."""
+
+    container: Container
+    anchor: Identity | None = None
+    cgroup: str | None = None
+
+
+@dataclass
 class Binding:
     folder: Path
     pages: TenantPages
@@ -36,6 +45,7 @@ class Binding:
     is_deleted: bool = False  # its Pod is
     termination_log: str | None = None  # the runtime tells each daemon anew
     time: dict[str, TimeUse] = field(default_factory=dict)  # by UUID, where tenants take turns
+    members: dict[str, Member] = field(default_factory=dict)  # by container ID
 
     def checkpoint_lock(self, pid: int) -> Path:
         return self.folder / f"checkpoint-{pid}"
@@ -58,6 +68,17 @@ class Tenant:
     @property
     def container(self) -> Container | None:
         return self.grant.subject.container
+
+    @property
+    def containers(self) -> list[Container]:
+        others = [member.container for member in self.binding.members.values()]
+        return [self.container, *others] if self.container else []
+
+    @property
+    def cgroups(self) -> list[str]:
+        """Each container has the whole of the driver's limit. The guard keeps their sum."""
+        others = (member.cgroup for member in self.binding.members.values())
+        return [cgroup for cgroup in (self.binding.cgroup, *others) if cgroup]
 
     @property
     def fraction(self) -> Fraction:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sublet.guard import access
@@ -12,8 +13,9 @@ from sublet.node.gpus import Gpus
 from sublet.node.grant import Grant
 from sublet.node.membership import TenantIndex, is_in_use
 from sublet.node.record import TenantRecord
-from sublet.node.tenant import Suspended, Tenant
+from sublet.node.tenant import Member, Suspended, Tenant
 from sublet.reporting.reports import Notice, Reporter, announce
+from sublet.reporting.subjects import Container, Subject
 from sublet.settings import Settings
 from sublet.system import records
 from sublet.system.procfs import Identity
@@ -33,12 +35,16 @@ class Tenants(dict[str, Tenant]):
         self._reporter = reporter
         self._unsaved: set[str] = set()
         self._by_pod: dict[str, tuple[Tenant, ...]] = {}
+        self.by_container: dict[str, Tenant] = {}
+        self.by_resource_claim: dict[str, Tenant] = {}
         self.with_suspensions: set[Tenant] = set()
         self.index = TenantIndex()
         self.unrecorded: set[Path] = set()  # folders that are in use, and have no good record
         self.on_arrival: list[Callable[[Tenant], None]] = []
         self.on_change: list[Callable[[Tenant], None]] = []  # of its limits
         self.on_departure: list[Callable[[Tenant], None]] = []
+        self.on_leaving: list[Callable[[Tenant, Member], None]] = []  # of one of its containers
+        self.on_succession: list[Callable[[Tenant], None]] = []  # another container is now first
 
     def of_pod(self, uid: str) -> tuple[Tenant, ...]:
         return self._by_pod.get(uid, ())
@@ -79,12 +85,53 @@ class Tenants(dict[str, Tenant]):
         self[tenant.id] = tenant
         if tenant.binding.suspended:
             self.with_suspensions.add(tenant)
-        if container := tenant.container:
-            self._by_pod[container.pod_uid] = (*self.of_pod(container.pod_uid), tenant)
+        if tenant.grant.resource_claim:
+            self.by_resource_claim[tenant.grant.resource_claim] = tenant
+        for container in tenant.containers:
+            self._list(tenant, container)
         self.index.add(tenant.binding.folder, tenant.container, tenant.binding.anchor)
         for gpu in self._gpus.of(tenant):
             gpu.add(tenant)
         announce(self.on_arrival, tenant)
+
+    def join(self, tenant: Tenant, container: Container) -> None:
+        tenant.binding.members[container.id] = Member(container)
+        tenant.binding.is_deleted = False
+        self._list(tenant, container)
+        self.save(tenant)
+
+    def leave(self, tenant: Tenant, container_id: str | None = None) -> None:
+        """One of its containers has ended, by default the first. The last one ends the tenant."""
+        binding, first = tenant.binding, tenant.container
+        if not first or not binding.members or tenant.id not in self:
+            self.release(tenant)
+            return
+        if not (left := binding.members.pop(container_id or "", None)):
+            left = Member(first, binding.anchor, binding.cgroup)
+            heir = binding.members.pop(next(iter(binding.members)))
+            tenant.grant = replace(tenant.grant, subject=Subject.of(heir.container))
+            binding.anchor, binding.cgroup, binding.termination_log = heir.anchor, heir.cgroup, None
+        self._unlist(tenant, left.container)
+        for container in tenant.containers:  # some may be of the same Pod
+            self._list(tenant, container)
+        self.save(tenant)
+        announce(self.on_leaving, tenant, left)
+        if left.container is first:
+            announce(self.on_succession, tenant)
+
+    def _list(self, tenant: Tenant, container: Container) -> None:
+        if tenant not in (siblings := self.of_pod(container.pod_uid)):
+            self._by_pod[container.pod_uid] = (*siblings, tenant)
+        self.by_container[container.id] = tenant
+        if tenant.binding.members:
+            self.index.add(tenant.binding.folder, container, None)
+
+    def _unlist(self, tenant: Tenant, container: Container) -> None:
+        siblings = self._by_pod.pop(container.pod_uid, ())
+        if others := tuple(each for each in siblings if each is not tenant):
+            self._by_pod[container.pod_uid] = others
+        self.by_container.pop(container.id, None)
+        self.index.remove(tenant.binding.folder, container, None)
 
     def regrant(self, tenant: Tenant, grant: Grant) -> None:
         before, tenant.grant = tenant.grant, grant
@@ -151,10 +198,9 @@ class Tenants(dict[str, Tenant]):
             return
         binding = tenant.binding
         announce(self.on_departure, tenant)
-        if container := tenant.container:
-            siblings = self._by_pod.pop(container.pod_uid)
-            if others := tuple(each for each in siblings if each is not tenant):
-                self._by_pod[container.pod_uid] = others
+        self.by_resource_claim.pop(tenant.grant.resource_claim or "", None)
+        for container in tenant.containers:
+            self._unlist(tenant, container)
         self.index.remove(binding.folder, tenant.container, binding.anchor)
         self.with_suspensions.discard(tenant)
         binding.pages.close()

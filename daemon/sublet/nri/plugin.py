@@ -19,7 +19,7 @@ from sublet_statemachine.fraction import RefusedError
 log = logging.getLogger(__name__)
 
 NAME, INDEX = "sublet", "10"
-RECONNECT_SECONDS = 0.25  # containers start unchecked while we are away
+RECONNECT_SECONDS = 0.25  # no fractional container starts while we are away
 HANDSHAKE_SECONDS = 10
 # A runtime without validation says so only by hanging up, which a restart can do once as well.
 VALIDATION_TRIES = 2
@@ -32,6 +32,7 @@ _FAILED_PRECONDITION, _UNIMPLEMENTED, _INTERNAL = 9, 12, 13
 class Containers(Protocol):
     """What the runtime's events are passed on to. `create` and `start` may raise RefusedError."""
 
+    def configure(self, runtime: str) -> None: ...
     def create(self, pod: Any, container: Any) -> Any: ...
     async def start(self, pod: Any, container: Any) -> None: ...
     def stop(self, container: Any) -> None: ...
@@ -146,6 +147,7 @@ class Plugin:
 
     def _configure(self, configuration: Any) -> Any:
         self.runtime = f"{configuration.runtime_name} {configuration.runtime_version}"
+        self._containers.configure(self.runtime)
         self._configured = True
         events = [*_EVENTS.values(), *([_VALIDATE] if self._validates else [])]
         return messages.Subscription(events=sum(1 << (event - 1) for event in events))

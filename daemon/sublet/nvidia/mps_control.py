@@ -16,6 +16,17 @@ audit_log = true
 [features.context-share]
 """
 _SM_SHARING = 'enabled = true\ndefault_socket = "off"\n[servers.shared]\n'
+_LAST_WITHOUT_MULTIUSER = 535
+
+
+def sm_sharing_fault(driver_version: str) -> str | None:
+    major = driver_version.partition(".")[0]
+    if not major.isdecimal() or int(major) > _LAST_WITHOUT_MULTIUSER:
+        return None
+    return (
+        f"the MPS of driver {driver_version} can neither serve several users nor report a fault, "
+        "so sm-sharing is refused; use time-slicing, or a newer driver"
+    )
 
 
 @dataclass(frozen=True)

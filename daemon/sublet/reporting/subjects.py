@@ -24,3 +24,10 @@ class Subject:
     @classmethod
     def of(cls, container: Container) -> Self:
         return cls(f"{container.namespace}/{container.pod}/{container.name}", container)
+
+    def name_for(self, reader: "Subject") -> str:
+        """What a Pod is told, its whole namespace can read. It learns no name from beyond that."""
+        own = reader.container
+        if own and not (self.container and self.container.namespace == own.namespace):
+            return "a tenant outside this namespace"
+        return self.name

@@ -5,11 +5,12 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from sublet.guard.pages import Flags
 from sublet.node.node import Node
-from sublet.node.tenant import Tenant
+from sublet.node.tenant import Binding, Member, Tenant
 from sublet.nvidia.nvml import UNLIMITED, DriverError, Limits, Nvml, NvmlError
 from sublet.reporting.reports import Notice
 from sublet.settings import Engine
@@ -44,8 +45,9 @@ class DriverLimits:
         self._following: set[str] = set()
         node.tenants.on_change.append(self.follow)
         node.tenants.on_departure.append(self._departed)
+        node.tenants.on_leaving.append(self._left)
 
-    async def apply(self, tenant: Tenant, pid: int) -> None:
+    async def apply(self, tenant: Tenant, pid: int, holder: Binding | Member) -> None:
         """Call before the entrypoint runs: memory taken earlier may never be charged."""
         driver, cgroup = self._node.gpus.driver, cgroup_of(pid)
         if not (driver and driver.has_memory_limits and cgroup):
@@ -54,24 +56,22 @@ class DriverLimits:
             if driver and driver.has_memory_limits:
                 raise RefusedError("driver limits need cgroup v2 and the host's cgroup namespace")
             raise RefusedError("the NVIDIA driver is not ready to set memory limits")
-        tenant.binding.cgroup = str(cgroup)
-        self._node.tenants.save(
-            tenant
-        )  # first, so that a crash leaves no limit that nobody knows of
+        holder.cgroup = str(cgroup)
+        self._node.tenants.save(tenant)  # first, so that a crash leaves no unknown limit
         try:
-            await self._set(tenant, self._wanted(tenant))
+            await self._set(tenant, self._wanted(tenant), [holder.cgroup])
         except DriverError as error:
             switched_off = getattr(error.__cause__, "value", None) == _NOT_SUPPORTED
             if not switched_off or tenant.grant.engine is Engine.NATIVE:
                 raise RefusedError(
                     f"the driver's memory limit could not be set: {error}"
                 ) from error
-            tenant.binding.cgroup = None  # as on an older driver
+            holder.cgroup = None  # as on an older driver
             self._node.tenants.save(tenant)
 
     def follow(self, tenant: Tenant) -> None:
         """Brings the driver's limits in line with the tenant's terms, however long that takes."""
-        if tenant.binding.cgroup and tenant.id not in self._following:
+        if tenant.cgroups and tenant.id not in self._following:
             self._following.add(tenant.id)
             spawn(self._follow(tenant))
 
@@ -80,7 +80,7 @@ class DriverLimits:
         taken, reported = None, False
         while tenant.id in self._node.tenants and taken != (wanted := self._wanted(tenant)):
             try:
-                await self._set(tenant, wanted)
+                await self._set(tenant, wanted, tenant.cgroups)
                 taken = wanted
             except DriverError as error:
                 if not reported:
@@ -95,7 +95,7 @@ class DriverLimits:
         """misc refuses a limit below the current use, and takes one that equals it."""
         if tenant.id in self._node.tenants:
             with suppress(DriverError):
-                await self._set(tenant, self._wanted(tenant, at_least_used=True))
+                await self._set(tenant, self._wanted(tenant, at_least_used=True), tenant.cgroups)
 
     def _wanted(self, tenant: Tenant, at_least_used: bool = False) -> dict[str, Limits]:
         wanted = {}
@@ -107,23 +107,30 @@ class DriverLimits:
             wanted[gpu.uuid] = Limits(share.request, hard)
         return wanted
 
-    async def _set(self, tenant: Tenant, wanted: dict[str, Limits]) -> None:
-        cgroup = str(tenant.binding.cgroup)
-
+    async def _set(self, tenant: Tenant, wanted: dict[str, Limits], cgroups: list[str]) -> None:
         def set_and_read_back() -> None:
-            for uuid, limits in wanted.items():
+            for cgroup, (uuid, limits) in product(cgroups, wanted.items()):
                 self._nvml.set_limits(uuid, cgroup, limits)  # harmless after the toolkit's hook
                 if (found := self._nvml.limits(uuid, cgroup)) != limits:
                     raise DriverError(f"set {limits} and read back {found}")
 
         await self._nvml.call(LANE, set_and_read_back, seconds=SET_SECONDS)
         tenant.binding.pages.set_flag(Flags.DRIVER_LIMITED)
+        self._node.gpus.limits_work = True
 
     def _departed(self, tenant: Tenant) -> None:
-        if tenant.binding.cgroup:
+        self._give_up(tenant, tenant.id, tenant.binding.cgroup)
+        for member in tenant.binding.members.values():
+            self._left(tenant, member)
+
+    def _left(self, tenant: Tenant, member: Member) -> None:
+        self._give_up(tenant, member.container.id, member.cgroup)
+
+    def _give_up(self, tenant: Tenant, name: str, cgroup: str | None) -> None:
+        if cgroup:
             soft = {uuid: share.request for uuid, share in tenant.shares.items()}
-            record = UnclearedRecord(tenant.name, tenant.binding.cgroup, soft)
-            path = self._node.settings.state.uncleared / f"{tenant.id}.json"
+            record = UnclearedRecord(tenant.name, cgroup, soft)
+            path = self._node.settings.state.uncleared / f"{name}.json"
             with suppress(OSError):  # a full disk must not keep the limits either
                 records.write(path, record)
             spawn(self._clear_on_record(path, record))

@@ -31,6 +31,7 @@ class Lifetimes:
         self._is_settled.set()
         asyncio.get_running_loop().add_reader(self._exits, self._notice_exits)
         node.tenants.on_arrival.append(self._follow)
+        node.tenants.on_succession.append(self._follow_anew)
         node.tenants.on_departure.append(self._forget)
 
     def anchor(self, tenant: Tenant, process: Handle) -> None:
@@ -78,6 +79,12 @@ class Lifetimes:
         else:
             self.search(tenant)
 
+    def _follow_anew(self, tenant: Tenant) -> None:
+        self._forget(tenant)
+        self._ended.pop(tenant.id, None)
+        self._lost.pop(tenant.id, None)
+        self._follow(tenant)
+
     def _forget(self, tenant: Tenant) -> None:
         if process := self._anchors.pop(tenant.id, None):
             self._anchored[process.fd].remove(tenant)
@@ -98,7 +105,7 @@ class Lifetimes:
         while self._ended:
             tenant = self._ended.popitem()[1]
             if tenant.id not in self._anchors:
-                self._node.tenants.release(tenant)
+                self._node.tenants.leave(tenant)
             await asyncio.sleep(0)
 
     async def _search(self) -> None:
@@ -108,9 +115,12 @@ class Lifetimes:
         # Another tenant's anchor is no orphan of a command, though it may live in a container.
         anchors = () if any(each.container for each in lost) else self._anchors.values()
         others = {anchor.pid for anchor in anchors}
+        sought = {tenant.id: tenant.container for tenant in lost}
         members = await asyncio.to_thread(TenantIndex.of(lost).find_members, others)
         for tenant in lost:
             if tenant.id not in self._node.tenants or tenant.id in self._anchors:
+                continue
+            if tenant.container != sought[tenant.id]:  # it has been succeeded meanwhile
                 continue
             if member := members.get(tenant.id):
                 self.anchor(tenant, member)

@@ -41,6 +41,8 @@ def find_client(state: StateDir) -> Handle | None:
         with suppress(records.DamagedError):  # the daemon reports that; nobody hears this process
             if (record := records.read(path, TenantRecord)) and record.is_mps_client:
                 clients.add(path.with_suffix(""), record.subject.container, record.anchor)
+                for member in record.members:
+                    clients.add(path.with_suffix(""), member.container, member.anchor)
     return next(iter(clients.find_members().values()), None)
 
 

@@ -4,6 +4,8 @@ Each is imported only when it is wanted, as they bring an HTTP client of their o
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from opentelemetry.sdk.metrics.export import MetricExporter
 from opentelemetry.sdk.trace.export import SpanExporter
@@ -27,6 +29,16 @@ def metric_exporter() -> MetricExporter | None:
     from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 
     return OTLPMetricExporter()
+
+
+@contextmanager
+def hiding(prefix: str) -> Iterator[None]:
+    """The SDK reads its variables by itself, with no way to overrule some of them."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(prefix)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _is_wanted(signal: str) -> bool:

@@ -1,6 +1,7 @@
 """Connects the metrics and traces to the daemon on one side, and to their readers on the other."""
 
 import asyncio
+import logging
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -16,32 +17,37 @@ from sublet.health.readiness import Readiness
 from sublet.nvidia.nvml import Nvml
 from sublet.reporting.backlog import Backlog
 from sublet.settings import Settings
+from sublet.system.errors import StartError
 from sublet.telemetry import gauges, otlp
 from sublet.telemetry.counters import Counters
 from sublet.telemetry.metering import Metering
-from sublet.telemetry.points import Producer
+from sublet.telemetry.points import Instrument, Point, Producer
 from sublet.telemetry.traces import Traces
 from sublet.telemetry.utilization import Utilization
 
+log = logging.getLogger(__name__)
+
 WAITING_TRACES = 512
+# A daemon's address changes with its Pod, and a Pod that is gone is no longer scraped at all.
+UP = Instrument("sublet.up", "", "1, with the name of the node")
 
 
 class Telemetry:
     def __init__(self, readiness: Readiness, nvml: Nvml) -> None:
         node, survey, metering = readiness.node, readiness.survey, Metering()
-        reporter, resource = node.reporter, _resource(node.settings)
+        reporter = node.reporter
         self.utilization = Utilization(node, survey, nvml, readiness.mps)
-        producer = Producer(lambda: gauges.observe(readiness, metering, self.utilization))
-        self._registry = CollectorRegistry()
+        up = Point(UP, {"node": node.settings.node_name}, 1)
+        producer = Producer(lambda: [up, *gauges.observe(readiness, metering, self.utilization)])
         self._scraper = ThreadPoolExecutor(1, "scrape")  # the reader takes one scrape at a time
-        self._registry.register(producer)
-        readers: list[MetricReader] = [
-            PrometheusMetricReader(scope_info_enabled=False, registry=self._registry)
-        ]
-        if exporter := otlp.metric_exporter():
-            readers.append(PeriodicExportingMetricReader(exporter, metric_producers=[producer]))
-        self._meters = MeterProvider(readers, resource)
-        counters = Counters(self._meters.get_meter("sublet"))
+        try:
+            counters, traces = self._build(node.settings, producer)
+        except StartError:
+            raise
+        except Exception as error:  # a typo in telemetry must not stop enforcement
+            log.warning("nothing is exported, as an OTEL_* variable has a bad value: %r", error)
+            with otlp.hiding("OTEL_"):
+                counters, traces = self._build(node.settings, producer)
 
         node.tenants.on_arrival.append(metering.arrive)
         node.tenants.on_departure.append(metering.depart)
@@ -50,10 +56,23 @@ class Telemetry:
         reporter.on_story.append(counters.count_story)
 
         self._tracing: tuple[Traces, Backlog] | None = None
-        if span_exporter := otlp.span_exporter():
-            traces = Traces(resource, span_exporter)
+        if traces:
             self._tracing = traces, Backlog(traces.record, WAITING_TRACES)
             reporter.on_story.append(self._tracing[1].add)
+
+    def _build(self, settings: Settings, producer: Producer) -> tuple[Counters, Traces | None]:
+        resource, span_exporter = _resource(settings), otlp.span_exporter()
+        traces = Traces(resource, span_exporter) if span_exporter else None
+        self._registry = CollectorRegistry()
+        self._registry.register(producer)
+        readers: list[MetricReader] = [
+            PrometheusMetricReader(scope_info_enabled=False, registry=self._registry)
+        ]
+        if exporter := otlp.metric_exporter():
+            readers.append(PeriodicExportingMetricReader(exporter, metric_producers=[producer]))
+        with otlp.hiding("OTEL_SDK_DISABLED"):  # it would take the counters from /metrics too
+            self._meters = MeterProvider(readers, resource)
+        return Counters(self._meters.get_meter("sublet")), traces
 
     def loops(self) -> Iterator[Coroutine[Any, Any, None]]:
         yield self.utilization.run()

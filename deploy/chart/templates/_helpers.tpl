@@ -39,7 +39,7 @@ tolerations: {{ toJson .Values.tolerations }}
 {{/* CEL: nothing differs between the variables `old` and `new` but the condition of that type. */}}
 {{- define "sublet.onlyCondition" -}}
 [[variables.new, variables.old], [variables.old, variables.new]].all(pair,
-  pair[0].metadata.all(key, key == 'managedFields' ||
+  pair[0].metadata.all(key, key in ['managedFields', 'generation'] ||
     key in pair[1].metadata && pair[0].metadata[key] == pair[1].metadata[key]) &&
   pair[0].status.all(key, key == 'conditions' ||
     key in pair[1].status && pair[0].status[key] == pair[1].status[key]) &&
@@ -71,4 +71,78 @@ tolerations: {{ toJson .Values.tolerations }}
 {{- end -}}
 {{- end -}}
 {{- toJson $resources -}}
+{{- end }}
+
+{{/* For the containers that only speak to the API server. */}}
+{{- define "sublet.helperSettings" -}}
+env: {{ toJson .Values.extraEnv }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+resources: {{ toJson .Values.resources }}
+volumeMounts: {{ toJson .Values.extraVolumeMounts }}
+{{- end }}
+
+{{- define "sublet.nodeMounts" -}}
+# At the host's path, since the runtime mounts paths from it into tenants.
+- {name: state, mountPath: {{ quote .Values.stateDir }}}
+# The folder, since the runtime makes a new socket whenever it starts.
+- {name: nri, mountPath: /run/nri}
+# For the driver's memory limits, and to move MPS and the doorkeeper out of this container.
+- {name: cgroups, mountPath: /sys/fs/cgroup}
+{{- with .Values.extraVolumeMounts }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "sublet.nodeVolumes" -}}
+- name: state
+  hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
+- name: nri
+  hostPath: {path: {{ dir .Values.nriSocket | quote }}, type: DirectoryOrCreate}
+- name: cgroups
+  hostPath: {path: /sys/fs/cgroup, type: Directory}
+{{- with .Values.extraVolumes }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/*
+The GPU Operator sets this label from 26.7 on, and then waits for the Pods that select it before it
+replaces a driver. It must be in the nodeSelector for that, and no node of an older one would match.
+*/}}
+{{- define "sublet.nodeSelector" -}}
+{{- $selector := deepCopy (.Values.nodeSelector | default dict) -}}
+{{- $label := "nvidia.com/gpu.deploy.client" -}}
+{{- $wanted := dig "driverClientLabel" "auto" .Values.AsMap -}}
+{{- if and .Values.followDriverUpgrades (eq (toString $wanted) "auto") -}}
+{{- $wanted = false -}}
+{{- range (lookup "v1" "Node" "" "").items -}}
+{{- $wanted = or $wanted (hasKey (.metadata.labels | default dict) $label) -}}
+{{- end -}}
+{{- end -}}
+{{- if and .Values.followDriverUpgrades $wanted -}}
+{{- $_ := set $selector $label "true" -}}
+{{- end -}}
+{{- toJson $selector -}}
+{{- end }}
+
+{{/* The default is left out in a cluster that is seen not to have it, as no Pod could be created. */}}
+{{- define "sublet.runtimeClass" -}}
+{{- $isMissing := and (eq .Values.runtimeClassName "nvidia") (lookup "v1" "Namespace" "" "kube-system") (not (lookup "node.k8s.io/v1" "RuntimeClass" "" "nvidia")) -}}
+{{- if not (or .Values.cdi.enabled $isMissing) -}}
+{{- .Values.runtimeClassName -}}
+{{- end -}}
+{{- end }}
+
+{{- define "sublet.checksTerms" -}}
+{{- if and (dig "admissionPolicies" "terms" "enabled" true .Values.AsMap) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+true
+{{- end -}}
+{{- end }}
+
+{{/* Like other values that 0.1.0 lacked, it is missing after an upgrade with --reuse-values. */}}
+{{- define "sublet.isDra" -}}
+{{- if eq (.Values.placement | default "annotations") "dra" }}true{{ end -}}
 {{- end }}

@@ -5,15 +5,18 @@
 {{- if .Values.cdi.enabled }}
 {{- $_ := set $annotations "nvidia.cdi.k8s.io/container.sublet" "management.nvidia.com/gpu=all" }}
 {{- end }}
-{{- $nodeSelector := deepCopy (.Values.nodeSelector | default dict) }}
-{{- if .Values.followDriverUpgrades }}
-{{- $_ := set $nodeSelector "nvidia.com/gpu.deploy.client" "true" }}
+{{- $kubelet := .Values.kubeletDir | default "/var/lib/kubelet" }}
+{{- $draPaths := dict }}
+{{- if include "sublet.isDra" . }}
+{{- $draPaths = dict "registry" (print $kubelet "/plugins_registry") "plugin" (print $kubelet "/plugins/sublet") "cdi" "/var/run/cdi" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   {{- include "sublet.metadata" . | nindent 2 }}
   namespace: {{ .Release.Namespace }}
+  annotations:
+    sublet/doorkeeper: "true" # so an upgrade needs no hook to post one
 spec:
   selector:
     matchLabels:
@@ -37,11 +40,10 @@ spec:
       serviceAccountName: sublet
       hostPID: true # NVML, NRI and MPS all speak of the host's PIDs
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      {{- if and .Values.runtimeClassName (not .Values.cdi.enabled) }}
-      runtimeClassName: {{ .Values.runtimeClassName }}
+      {{- with include "sublet.runtimeClass" . }}
+      runtimeClassName: {{ . }}
       {{- end }}
-      nodeSelector:
-        {{- toYaml $nodeSelector | nindent 8 }}
+      nodeSelector: {{ include "sublet.nodeSelector" . }}
       {{- if .Values.followDriverUpgrades }}
       affinity:
         nodeAffinity:
@@ -50,7 +52,10 @@ spec:
               - matchExpressions:
                   - {key: nvidia.com/gpu-driver-upgrade-state, operator: DoesNotExist}
               - matchExpressions:
-                  - {key: nvidia.com/gpu-driver-upgrade-state, operator: In, values: [upgrade-done]}
+                  # All nodes are marked at once, and tenants run on until their own node's turn.
+                  - key: nvidia.com/gpu-driver-upgrade-state
+                    operator: In
+                    values: [upgrade-done, upgrade-required, cordon-required, wait-for-jobs-required]
       {{- end }}
       {{- if .Values.selinux.relabelStateDir }}
       initContainers:
@@ -70,6 +75,13 @@ spec:
             - "--listen=[{{ .Values.listenAddress }}]:{{ .Values.port }}"
             - --nri-socket=/run/nri/{{ base .Values.nriSocket }}
             - --detach-mps
+            {{- with .Values.nriPluginDir }}
+            - --nri-plugin-dir={{ . }}
+            {{- end }}
+            {{- if $draPaths }}
+            - --placement=dra
+            - --kubelet-dir={{ $kubelet }}
+            {{- end }}
             {{- if .Values.cdi.enabled }}
             - --inject-cdi-device
             {{- end }}
@@ -115,22 +127,13 @@ spec:
           securityContext: {privileged: true, runAsUser: 0}
           resources: {{ include "sublet.resources" . }}
           volumeMounts:
-            # At the host's path, since the runtime mounts paths from it into tenants.
-            - {name: state, mountPath: {{ quote .Values.stateDir }}}
-            # The folder, since the runtime makes a new socket whenever it starts.
-            - {name: nri, mountPath: /run/nri}
-            # For the driver's memory limits, and to move MPS out of this container.
-            - {name: cgroups, mountPath: /sys/fs/cgroup}
-            {{- with .Values.extraVolumeMounts }}
-            {{- toYaml . | nindent 12 }}
+            {{- include "sublet.nodeMounts" . | nindent 12 }}
+            {{- range $name, $path := $draPaths }}
+            - {name: {{ $name }}, mountPath: {{ quote $path }}}
             {{- end }}
       volumes:
-        - name: state
-          hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
-        - name: nri
-          hostPath: {path: {{ dir .Values.nriSocket | quote }}, type: DirectoryOrCreate}
-        - name: cgroups
-          hostPath: {path: /sys/fs/cgroup, type: Directory}
-        {{- with .Values.extraVolumes }}
-        {{- toYaml . | nindent 8 }}
+        {{- include "sublet.nodeVolumes" . | nindent 8 }}
+        {{- range $name, $path := $draPaths }}
+        - name: {{ $name }}
+          hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}
         {{- end }}

@@ -35,13 +35,5 @@ spec:
       messageExpression: >-
         'only the scheduler may assign GPUs; leave ' + variables.written[0] + ' to it'
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: sublet-devices
-  labels:
-    {{- include "sublet.labels" . | nindent 4 }}
-spec:
-  policyName: sublet-devices
-  validationActions: [Deny]
+{{ include "sublet.binding" (list . "sublet-devices") }}
 {{- end }}

@@ -26,13 +26,5 @@ spec:
       reason: Forbidden
       message: sublet may change only its own condition
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: sublet-own-node
-  labels:
-    {{- include "sublet.labels" . | nindent 4 }}
-spec:
-  policyName: sublet-own-node
-  validationActions: [Deny]
+{{ include "sublet.binding" (list . "sublet-own-node") }}
 {{- end }}

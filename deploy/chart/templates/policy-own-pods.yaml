@@ -1,5 +1,5 @@
 {{- if .Values.admissionPolicies.ownNode.enabled }}
-# RBAC can only grant the whole status of every Pod, so this right comes only with its policy.
+# RBAC can only grant the whole of every Pod, so these rights come only with their policy.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -7,7 +7,7 @@ metadata:
   labels:
     {{- include "sublet.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -29,7 +29,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
   matchConditions:
     - name: the-daemon
       expression: request.userInfo.username == {{ include "sublet.account" . | toJson }}
@@ -45,14 +45,15 @@ spec:
     - expression: {{ include "sublet.onlyCondition" "DisruptionTarget" | toJson }}
       reason: Forbidden
       message: sublet may change only the condition DisruptionTarget
+    # That is how it fails a Pod which was bound to a drained GPU.
+    - expression: >-
+        variables.new.spec == variables.old.spec ||
+        variables.old.status.phase == 'Pending' &&
+        variables.old.metadata.?annotations.orValue({}).exists(key, key.endsWith('.gpus.devices')) &&
+        [[variables.new.spec, variables.old.spec], [variables.old.spec, variables.new.spec]].all(pair,
+          pair[0].all(key, key == 'activeDeadlineSeconds' || key in pair[1] && pair[0][key] == pair[1][key]))
+      reason: Forbidden
+      message: sublet may set only the deadline, and only of a fractional Pod that has not started
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: sublet-own-pods
-  labels:
-    {{- include "sublet.labels" . | nindent 4 }}
-spec:
-  policyName: sublet-own-pods
-  validationActions: [Deny]
+{{ include "sublet.binding" (list . "sublet-own-pods") }}
 {{- end }}

@@ -13,6 +13,10 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- if include "sublet.isDra" . }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  {{- end }}
   {{- if .Values.gpuFractioningConfig.create }}
   - apiGroups: [gpu-fractioning.kai.scheduler]
     resources: [gpufractioningconfigs]

@@ -6,6 +6,8 @@ metadata:
 users:
   - {{ include "sublet.account" . }}
   - {{ include "sublet.account" . }}-uninstall
+  - {{ include "sublet.account" . }}-upgrade
+  - {{ include "sublet.account" . }}-controller
 allowPrivilegedContainer: true
 allowPrivilegeEscalation: true
 allowHostPID: true

@@ -46,11 +46,5 @@ spec:
             - |
               {{- .Files.Get "files/stop_daemons.py" | trim | nindent 14 }}
           args: [{{ quote .Release.Namespace }}, sublet]
-          env: {{ toJson .Values.extraEnv }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          resources: {{ toJson .Values.resources }}
-          volumeMounts: {{ toJson .Values.extraVolumeMounts }}
+          {{- include "sublet.helperSettings" . | nindent 10 }}
       volumes: {{ toJson .Values.extraVolumes }}

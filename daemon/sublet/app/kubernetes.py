@@ -1,0 +1,108 @@
+"""Puts together the parts that a node has only in a cluster."""
+
+from collections.abc import Coroutine, Iterator
+from functools import partial
+from typing import Any
+
+from sublet.health.readiness import Check, Readiness
+from sublet.kube.cluster import Cluster
+from sublet.kube.condition import Verdict
+from sublet.node.admission import Admission
+from sublet.nri.doorkeeper import Doorkeeper
+from sublet.services.lifetimes import Lifetimes
+from sublet.settings import Placement
+from sublet.sources.containers import Containers
+from sublet.sources.first_terms import FirstTerms
+from sublet.sources.pod_changes import PodChanges
+from sublet.sources.stranded import Stranded
+from sublet.sources.terms import Terms
+
+type Loops = Iterator[Coroutine[Any, Any, None]]
+
+
+class Kubernetes:
+    def __init__(
+        self,
+        readiness: Readiness,
+        terms: Terms,
+        containers: Containers,
+        admission: Admission,
+        lifetimes: Lifetimes,
+    ) -> None:
+        self._readiness = readiness
+        self._node = node = readiness.node
+        settings = node.settings
+        self._cluster = cluster = Cluster(settings, node.reporter)
+        readiness.pods = cluster.watch
+        terms.first = self._first = FirstTerms(node, cluster.watch)
+        PodChanges(cluster.watch, terms, admission, readiness.survey, lifetimes, readiness.mps)
+        containers.on_drained_gpu.append(Stranded(node, cluster.api, self._first).add)
+        assert settings.nri_socket
+        self._doorkeeper = Doorkeeper(
+            settings.state, settings.nri_socket, settings.nri_plugin_dir, settings.contract.prefix
+        )
+        readiness.more_checks.append(self._check_doorkeeper)
+        is_dra = settings.placement is Placement.DRA
+        self._driver = DraDriver(readiness, terms, cluster) if is_dra else None
+
+    def begin(self) -> None:
+        self._first.restore()
+        if self._driver:
+            self._driver.reservations.restore()
+
+    def loops(self) -> Loops:
+        plugin = self._readiness.plugin
+        yield self._cluster.watch.run()
+        yield self._cluster.events.run()
+        yield self._cluster.condition.follow(self._verdict)
+        yield self._first.run()
+        yield self._doorkeeper.run(lambda: bool(plugin and not plugin.fault))
+        if self._driver:
+            yield from self._driver.loops()
+
+    async def leave(self) -> None:
+        await self._cluster.leave()
+
+    def _check_doorkeeper(self) -> Check:
+        fix = "Run the daemon as root, with a state folder that allows exec."
+        return Check("doorkeeper", "NoDoorkeeper", self._doorkeeper.fault, fix)
+
+    def _verdict(self) -> Verdict:
+        node = self._node
+        note = " (simulated driver)" if node.settings.simulate else ""
+        if failed := [check for check in self._readiness.checks() if check.fault]:
+            return Verdict(False, failed[0].reason, "; ".join(map(str, failed)) + note)
+        drained = [gpu.spec for gpu in node.gpus.values() if gpu.uuid in node.overrides.drained]
+        if drained and not self._driver:
+            text = f"{drained[0]} is drained, and the scheduler cannot be told to avoid just that"
+            return Verdict(False, "GpuDrained", text + note)
+        return Verdict(True, "AllDaemonsReady", "sublet is ready" + note)
+
+
+class DraDriver:
+    def __init__(self, readiness: Readiness, terms: Terms, cluster: Cluster) -> None:
+        from sublet.dra.plugin import KubeletPlugin
+        from sublet.kube.slices import Slice
+        from sublet.sources.offering import offers_of
+        from sublet.sources.reservations import Reservations
+
+        node = readiness.node
+        terms.reservations = self.reservations = Reservations(node, cluster.api, cluster.watch)
+        self._plugin = KubeletPlugin(node.settings.kubelet_dir, self.reservations)
+        self._slice = Slice(cluster.api, node.settings.node_name)
+        self._offers = partial(offers_of, readiness, self.reservations)
+        self.reservations.on_change.append(self._slice.wake.set)
+        readiness.more_checks += [self._check_slice, self._check_kubelet]
+
+    def loops(self) -> Loops:
+        yield self._plugin.run()
+        yield self._slice.watch.run()
+        yield self._slice.follow(self._offers)
+
+    def _check_slice(self) -> Check:
+        fix = "Run Kubernetes 1.36 or newer, and let the daemon's account write ResourceSlices."
+        return Check("slice", "GpusNotPublished", self._slice.fault, fix)
+
+    def _check_kubelet(self) -> Check:
+        fix = "Set --kubelet-dir to the kubelet's --root-dir, and mount it at the same path."
+        return Check("kubelet", "KubeletDisconnected", self._plugin.fault, fix)
