@@ -33,14 +33,9 @@ def compile_library(output: Path, folders: list[str]) -> None:
 
 def compile_doorkeeper(folder: Path) -> None:
     """Static, since the runtime starts it on a host of which nothing is known."""
-    flags = [
-        "-target",
-        f"{platform.machine()}-linux-musl",
-        "-static",
-        "-std=gnu11",
-        "-D_GNU_SOURCE",
-    ]
-    flags += ["-Os", "-s", "-Wall", "-Wextra", "-Werror"]
+    flags = ["-target", f"{platform.machine()}-linux-none", "-static", "-nostdlib"]
+    flags += ["-ffreestanding", "-fno-stack-protector", "-std=gnu11", "-O2", "-s"]
+    flags += ["-Wall", "-Wextra", "-Werror"]
     fresh, sources = folder / "new-doorkeeper.bin", sorted(folder.glob("doorkeeper_program/*.c"))
     subprocess.run(
         [sys.executable, "-m", "ziglang", "cc", *flags, "-o", fresh, *sources], check=True

@@ -8,11 +8,15 @@ groups:
           summary: "A tenant on {{ $labels.instance }} was denied memory within its request."
           runbook: docs/runbooks.md#subletguaranteebroken
       - alert: SubletDown
-        expr: up == 0 and on (job, instance) last_over_time(sublet_simulated[1d])
+        # By node, since a Pod that is gone has no `up`, and its successor has another address.
+        # With kube-state-metrics, a Node that has left the cluster does not count.
+        expr: >-
+          max by (node) (last_over_time(sublet_up[1d])) unless on (node) sublet_up
+          unless on (node) (last_over_time(kube_node_info[1d]) unless on (node) kube_node_info)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "sublet on {{ $labels.instance }} does not answer."
+          summary: "sublet on {{ $labels.node }} does not answer."
           runbook: docs/runbooks.md#subletdown
       - alert: SubletNotReady
         expr: sublet_check_ok == 0

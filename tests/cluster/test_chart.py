@@ -2,11 +2,12 @@
 
 import json
 import os
+from contextlib import closing
 
 import pytest
 
 from sublet.kube.api import STRATEGIC_MERGE, Api, ApiError
-from support import GIB, OK, OUT_OF_MEMORY, eventually
+from support import GIB, MIB, OK, OUT_OF_MEMORY, eventually
 from support.chart import (
     CHART,
     CONDITION,
@@ -16,9 +17,10 @@ from support.chart import (
     condition_becomes,
     helm,
     kubeconfig_of,
-    tool,
 )
-from support.cluster import IMAGE, NODE, Pods, apply, fraction, get, kubectl
+from support.cluster import IMAGE, NODE, Pods, apply, fraction, get, kubectl, restart
+from support.released import unpack_release
+from support.stream import pods_starting
 
 pytestmark = pytest.mark.cluster
 
@@ -30,18 +32,33 @@ ALICE = ["--as=alice", "--as-group=system:masters"]  # RBAC lets her do anything
 
 
 @pytest.fixture(scope="module")
-def release():
-    tool("helm")
+def installation():
+    """Release 8b330cf, which the first test upgrades."""
     release = Release()
     try:
         kubectl("label", "--overwrite", "node", NODE, *(f"{key}=true" for key in GPU_LABELS))
-        release.install()
+        release.install_released(
+            unpack_release(release.folder / "old", release.venv / "bin/python")
+        )
         condition_becomes("True", "AllDaemonsReady")
         yield release
     finally:
         kubectl("label", "node", NODE, *(f"{key}-" for key in [*GPU_LABELS, UPGRADE_STATE]))
         release.close()
         kubectl("delete", CRD, f"namespace/{NAMESPACE}", "--ignore-not-found", "--wait=false")
+
+
+def upgrade(release):
+    [old] = release.pods()
+    release.install("--reset-then-reuse-values", "--set=followDriverUpgrades=true")
+    release.await_successor(old)
+
+
+@pytest.fixture
+def release(installation):
+    if not (installation.state / "doorkeeper").exists():
+        upgrade(installation)
+    return installation
 
 
 @pytest.fixture
@@ -51,12 +68,51 @@ def pods(release):
     pods.close()
 
 
+def running_mps(release):
+    """The control daemon and its server, once both are on record."""
+    return eventually(lambda: len(found := release.mps_processes()) == 2 and found)
+
+
+@pytest.mark.timeout(300)
+def test_an_upgrade_and_restarts_leave_no_container_uncapped_and_stop_no_tenant(installation):
+    with closing(Pods(release := installation)) as pods:
+        sliced, shared = workers = pods.workers(
+            sliced=fraction(4 * GIB), shared=fraction(4 * GIB, gpus=[1], mode="sm-sharing")
+        )
+        for worker in workers:
+            worker.holding(GIB).churn(GIB)
+        mps = [process.identity for process in running_mps(release)]
+
+        with pods_starting(pods, fraction(64 * MIB)) as next_runs:
+            next_runs()
+            upgrade(release)
+            next_runs()
+            release.replace_daemon()
+            restart("containerd")
+            restart("kubelet")
+            next_runs()
+
+        for index, (name, worker) in enumerate({"sliced": sliced, "shared": shared}.items()):
+            before = worker.evaluate("churned[0]")
+            eventually(lambda worker=worker, before=before: worker.evaluate("churned[0]") > before)
+            assert worker.evaluate("list(churned)") == [OK]
+            assert worker.plain(3 * GIB) == OUT_OF_MEMORY
+            assert pods.tenant(name, index)
+        pods.worker("late", fraction(2 * GIB, gpus=[1], mode="sm-sharing")).holding(GIB)
+        assert [process.identity for process in release.mps_processes()] == mps
+        waits = kubectl(
+            "get", "events", "--field-selector=reason=Failed", "-ocustom-columns=:message"
+        )
+        assert "the daemon is away" in waits  # or no Pod met a gap
+
+
 def test_the_node_the_config_and_the_pod_turn_ready(release):
     assert "simulated" in condition()["message"]
     kubectl("wait", "gpufractioningconfig/default", "--for=condition=Ready")
     kubectl("wait", "pods", f"-n{NAMESPACE}", "--all", "--for=condition=Ready")
+    assert GPU_LABELS[1] in release.pods()[0]["spec"]["nodeSelector"]
     where = release.execute_in_pod("python3", "-c", "import sublet; print(sublet.__file__)")
-    assert where.stdout.startswith(str(release.folder))
+    assert where.stdout.startswith(str(release.venv))
 
 
 def test_a_second_daemon_refuses_to_start(release):
@@ -122,8 +178,8 @@ async def patch_as_daemon(release, tmp_path):
     pod = release.pods()[0]["metadata"]["name"]
     bound = [f"-n{NAMESPACE}", "--bound-object-kind=Pod", f"--bound-object-name={pod}"]
     api = Api(kubeconfig_of("sublet", tmp_path / "kubeconfig", *bound))
-    yield lambda path, body: api.request(
-        "PATCH", f"/api/v1/{path}/status", body, STRATEGIC_MERGE, dryRun="All"
+    yield lambda path, body, part="/status": api.request(
+        "PATCH", f"/api/v1/{path}{part}", body, STRATEGIC_MERGE, dryRun="All"
     )
     await api.close()
 
@@ -157,6 +213,13 @@ async def test_the_daemons_token_only_marks_pods_of_its_node_as_disrupted(patch_
             await patch_as_daemon(here, body)
     with pytest.raises(ApiError, match="token is bound to"):
         await patch_as_daemon(there, setting("DisruptionTarget"))
+    with pytest.raises(ApiError, match="only of a fractional Pod"):
+        await patch_as_daemon(here, {"spec": {"activeDeadlineSeconds": 1}}, part="")
+    pods.create("waiting", fraction(GIB, gpus=[7]), ["true"])
+    waiting = f"namespaces/default/pods/{pods.name('waiting')}"
+    with pytest.raises(ApiError, match="only the deadline"):
+        image = {"spec": {"containers": [{"name": "main", "image": "other"}]}}
+        await patch_as_daemon(waiting, image, part="")
 
 
 def test_the_installed_daemon_tells_kubernetes_why_a_victim_ended(pods):
@@ -168,43 +231,53 @@ def test_the_installed_daemon_tells_kubernetes_why_a_victim_ended(pods):
     assert pods.disruption("borrower")["reason"] == "GpuMemoryReclaimed"
 
 
-def running_mps(release):
-    """The control daemon and its server, once both are on record."""
-    return eventually(lambda: len(found := release.mps_processes()) == 2 and found)
+def test_what_the_scheduler_counted_cannot_be_edited(release):
+    key = "nvidia.com/container.main.gpu-memory"
+    pods = Pods(release, node=None)
+
+    def alice_may_edit(name, key, value):
+        result = kubectl(
+            "annotate", "--overwrite", "pod", name, f"{key}={value}", *ALICE, check=False
+        )
+        assert result.returncode == 0 or "create a new Pod" in result.stderr, result.stderr
+        return result.returncode == 0
+
+    with closing(pods):
+        pods.create("both", fraction(GIB, 2 * GIB), schedulerName="nobody")
+        pods.create("lone", {f"{key}.limit": "1Gi"}, schedulerName="nobody")
+        assert not alice_may_edit(pods.name("both"), f"{key}.request", "2Gi")
+        assert not alice_may_edit(pods.name("both"), "sublet/compute-request", "50")
+        assert not alice_may_edit(pods.name("both"), "sublet/urgent", "true")
+        assert not alice_may_edit(pods.name("lone"), f"{key}.limit", "3Gi")
+        assert alice_may_edit(pods.name("both"), f"{key}.limit", "3Gi")
 
 
-def test_a_rolling_upgrade_disturbs_no_tenant(release, pods):
-    sliced = pods.worker("sliced", fraction(4 * GIB)).holding(GIB)
-    shared = pods.worker("shared", fraction(4 * GIB, gpus=[1], mode="sm-sharing")).holding(GIB)
-    for worker in (sliced, shared):
-        worker.churn(GIB)
-    mps = [process.identity for process in running_mps(release)]
-    old = release.pods()[0]["metadata"]["uid"]
-
-    release.install("--set=options.claimTimeout=20")
-
-    def is_replaced():
-        live = [pod for pod in release.pods() if pod["status"]["phase"] != "Succeeded"]
-        assert len(live) <= 1
-        return live and live[0]["metadata"]["uid"] != old
-
-    eventually(is_replaced, 60)
+def test_a_drain_strands_no_pod(release, pods):
+    resident = pods.worker("resident", fraction(GIB, gpus=[1]), restartPolicy="Always")
+    assert release.sublet("drain", 1).returncode == 0
+    try:
+        pods.create("late", fraction(GIB, gpus=[1]), ["true"])
+        assert "GPU 1 is drained" in condition_becomes("False", "GpuDrained")
+        resident.kill()
+        pods.accept("resident").holding(GIB // 2)
+        eventually(lambda: pods.get("late")["status"]["phase"] == "Failed", 60)
+        assert "GPU 1 is drained" in pods.event("late", "HandedBack")
+        assert pods.disruption("late")["reason"] == "GpuDrained"
+    finally:
+        release.sublet("undrain", 1)
     condition_becomes("True", "AllDaemonsReady")
-    for index, (name, worker) in enumerate({"sliced": sliced, "shared": shared}.items()):
-        before = worker.evaluate("churned[0]")
-        eventually(lambda worker=worker, before=before: worker.evaluate("churned[0]") > before)
-        assert worker.evaluate("list(churned)") == [OK]
-        assert worker.plain(3 * GIB) == OUT_OF_MEMORY
-        assert list(release.tenants(index)) == [pods.tenant_name(name)]
-    pods.worker("late", fraction(2 * GIB, gpus=[1], mode="sm-sharing")).holding(GIB)
-    assert [process.identity for process in release.mps_processes()] == mps
 
 
 def test_in_a_driver_upgrade_mps_stays_just_as_long_as_its_tenant(release, pods):
     shared = pods.worker("shared", fraction(4 * GIB, mode="sm-sharing")).holding(GIB)
     mps = running_mps(release)
 
-    kubectl("label", "node", NODE, f"{UPGRADE_STATE}=upgrade-required")
+    [before] = release.pods()
+    kubectl("label", "node", NODE, f"{UPGRADE_STATE}=upgrade-required")  # as is every node
+    pods.worker("meanwhile", fraction(GIB, gpus=[1]))
+    assert [pod["metadata"] for pod in release.pods()] == [before["metadata"]]
+
+    kubectl("label", "--overwrite", "node", NODE, f"{UPGRADE_STATE}=pod-deletion-required")
     eventually(lambda: not release.pods(), 60)
     assert condition()["reason"] == "DaemonStopped"
     assert shared.plain(GIB) == OK
@@ -232,7 +305,8 @@ def test_removal_leaves_nothing_behind(release):
     assert not release.pods()
     kinds = (
         "daemonsets,jobs,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,"
-        "validatingadmissionpolicies,validatingadmissionpolicybindings,gpufractioningconfigs"
+        "validatingadmissionpolicies,validatingadmissionpolicybindings,gpufractioningconfigs,"
+        "mutatingadmissionpolicies,mutatingadmissionpolicybindings"
     )
     left = kubectl("get", kinds, "--all-namespaces", "-oname").split()
     assert [name for name in left if "sublet" in name or "fractioning" in name] == []

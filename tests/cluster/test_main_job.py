@@ -2,13 +2,14 @@
 
 import json
 import subprocess
+from contextlib import closing
 
 import pytest
 
 import sublet_simulator
 from sublet_simulator import faults
 from support import GIB, OK, OUT_OF_MEMORY, eventually
-from support.cluster import apply, fraction, kubectl
+from support.cluster import Pods, apply, fraction, kubectl, new_namespace
 
 pytestmark = pytest.mark.cluster
 
@@ -35,6 +36,20 @@ def test_a_pod_gets_its_whole_request_back_from_two_borrowers(pods):
     assert not pods.events("bystander", "Reclaimed")
 
 
+def test_a_pod_learns_no_name_from_another_namespace(pods):
+    with closing(Pods(pods.daemon, new_namespace("secret"))) as others:
+        pods.worker("borrower", fraction(GIB, 16 * GIB)).holding(14 * GIB)
+        others.worker("owner", fraction(8 * GIB)).holding(6 * GIB)
+        ended = eventually(lambda: pods.state("borrower").get("terminated"))["message"]
+        told = [pods.event("borrower", "Reclaimed"), pods.output("borrower"), ended]
+        for text in (*told, pods.disruption("borrower")["message"]):
+            assert "a tenant outside this namespace needed" in text and "secret" not in text
+        served = others.event("owner", "ClaimServed")
+        assert served.endswith("taken back from a tenant outside this namespace")
+    story = pods.daemon.sublet("explain", pods.daemon.notices("Reclaimed")[0]["trace_id"]).stdout
+    assert others.name("owner") in story and pods.name("borrower") in story
+
+
 def test_pod_priority_decides_who_gives_way(pods):
     priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1000}
     apply(priority | {"metadata": {"name": "important"}})
@@ -50,7 +65,7 @@ def test_pod_priority_decides_who_gives_way(pods):
 def test_the_cap_holds_for_another_user_with_no_environment_on_the_second_gpu(pods):
     nobody = pods.unprivileged("nobody", 65534)
     worker = pods.worker("nobody", fraction(4 * GIB, gpus=[1]), container=nobody)
-    assert worker.evaluate("os.getuid(), os.environ.get('NVIDIA_GPU_MEMORY_LIMIT')") == [
+    assert worker.evaluate("os.getuid(), os.environ.get('SUBLET_GPU_MEMORY_LIMIT')") == [
         65534,
         None,
     ]
@@ -58,15 +73,16 @@ def test_the_cap_holds_for_another_user_with_no_environment_on_the_second_gpu(po
     assert pods.daemon.tenants(1)[pods.tenant_name("nobody")]["used_bytes"] > 3 * GIB
 
 
-def test_a_busybox_pod_gets_upstreams_variables_and_cannot_change_its_terms(pods):
-    script = "env | grep NVIDIA_ | sort; echo 1 >/.sublet/terms; echo 1 >/.sublet/gpu0; echo done"
-    own_limit = {"env": [{"name": "NVIDIA_GPU_MEMORY_LIMIT", "value": "99999"}]}
+def test_a_busybox_pod_gets_its_variables_and_cannot_change_its_terms(pods):
+    script = "env | sort; echo 1 >/.sublet/terms; echo 1 >/.sublet/gpu0; echo done"
+    own_limit = {"env": [{"name": "SUBLET_GPU_MEMORY_LIMIT", "value": "99999"}]}
     pods.create("shell", fraction(GIB, 2 * GIB), ["sh", "-c", script], container=own_limit)
     lines = pods.output("shell").splitlines()
-    assert [line for line in lines if line.startswith("NVIDIA_")] == [
-        "NVIDIA_GPU_MEMORY_LIMIT=2048",
-        "NVIDIA_GPU_MEMORY_REQUEST=1024",
+    assert [line for line in lines if line.startswith(("NVIDIA_", "SUBLET_"))] == [
+        # Not NVIDIA's two sizes, which on this driver would make the toolkit's hook fail.
         f"NVIDIA_VISIBLE_DEVICES=k8s.device-plugin.nvidia.com/gpu={sublet_simulator.uuid(0)}",
+        "SUBLET_GPU_MEMORY_LIMIT=2048",
+        "SUBLET_GPU_MEMORY_REQUEST=1024",
     ]
     assert sum("Read-only file system" in line for line in lines) == 2
     assert "done" in lines

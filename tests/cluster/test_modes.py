@@ -84,10 +84,14 @@ def test_users_share_mps_and_a_busy_pods_deletion_does_not_harm_its_neighbours(p
     workers = {name: pods.accept(name).holding(GIB) for name in uids}
     assert mps_clients(pods) >= {worker.pid for worker in workers.values()}
 
-    for name in ("user", "root"):  # whoever came first is not needed by the rest
-        assert workers[name].launch() == OK
-        pods.delete(name)
-    assert workers["user"].exits() and workers["root"].exits()
+    pods.delete("root", grace=600)
+    assert workers["user"].launch() == OK
+    pods.delete("user")  # whoever came first is not needed by the rest
+    assert workers["user"].exits()
+    root = workers["root"]  # which keeps its GPU through its grace period
+    assert root.launch() == root.evaluate("cuda.cuCtxSynchronize()") == root.launch() == OK
+    pods.delete("root")
+    assert root.exits()
     survivor = workers["nobody"]
     assert survivor.launch() == survivor.evaluate("cuda.cuCtxSynchronize()") == OK
     assert survivor.plain(GIB) == OUT_OF_MEMORY

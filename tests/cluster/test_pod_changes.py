@@ -1,5 +1,9 @@
 """What the daemon makes of a Pod's annotations after admission."""
 
+import os
+import signal
+import subprocess
+
 import pytest
 
 from support import GIB, MIB, OK, OUT_OF_MEMORY, eventually
@@ -8,6 +12,18 @@ from support.cluster import fraction
 pytestmark = pytest.mark.cluster
 
 KEY = "nvidia.com/container.main.gpu-memory"
+
+
+def sandbox_process(pods, name):
+    def ctr(*arguments):
+        return subprocess.check_output(["ctr", *arguments], text=True)
+
+    labels = f'labels."io.kubernetes.pod.name"=={pods.name(name)}'
+    labels += ',labels."io.cri-containerd.kind"==sandbox'
+    [sandbox] = ctr("containers", "list", "--quiet", labels).split()
+    return next(
+        int(line.split()[1]) for line in ctr("tasks", "list").splitlines() if sandbox in line
+    )
 
 
 def test_a_running_tenant_follows_its_limit_and_keeps_its_request(pods):
@@ -23,6 +39,7 @@ def test_a_running_tenant_follows_its_limit_and_keeps_its_request(pods):
     eventually(lambda: terms() == (2, 8))
     assert worker.plain(5 * GIB) == OK
     assert "limit 8Gi" in pods.event("job", "LimitChanged")
+    assert "request stays 2Gi, not 3Gi" in pods.event("job", "NoEffect")
 
     pods.annotate("job", f"{KEY}.limit", "3Gi")
     eventually(lambda: terms() == (2, 3))
@@ -31,7 +48,8 @@ def test_a_running_tenant_follows_its_limit_and_keeps_its_request(pods):
     assert pods.tenant("job")["used_bytes"] > 6 * GIB
     assert worker.plain(2 * MIB) == OUT_OF_MEMORY
 
-    # The runtime goes on showing the annotations that the Pod began with.
+    # With a new sandbox, the runtime shows the annotations as they are now.
+    os.kill(sandbox_process(pods, "job"), signal.SIGKILL)
     worker.kill()
     assert pods.accept("job").holding(2 * GIB).plain(GIB) == OUT_OF_MEMORY
     assert terms() == (2, 3)

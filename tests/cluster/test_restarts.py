@@ -39,10 +39,12 @@ def test_a_killed_daemon_harms_nobody_and_catches_up_with_all_that_it_missed(pod
     pods.daemon.stop(signal.SIGKILL)
     leaver.kill()
     pods.annotate("grower", LIMIT, "6Gi")
-    script = 'trap exit TERM; echo "limit=$NVIDIA_GPU_MEMORY_LIMIT"; sleep 600 & wait'
-    for name, annotations in {"uncapped": small, "plain": {}}.items():
+    restart("containerd")  # which starts a doorkeeper by itself
+    script = 'trap exit TERM; echo "limit=$SUBLET_GPU_MEMORY_LIMIT"; sleep 600 & wait'
+    for name, annotations in {"newcomer": small, "plain": {}}.items():
         pods.create(name, annotations, ["sh", "-c", script], restartPolicy="Always")
-    eventually(lambda: pods.log("uncapped") == pods.log("plain") == "limit=\n")
+    assert "the daemon is away" in pods.refusal("newcomer")
+    eventually(lambda: pods.log("plain") == "limit=\n")
     for churner in churners:
         churner.check()
 
@@ -50,14 +52,13 @@ def test_a_killed_daemon_harms_nobody_and_catches_up_with_all_that_it_missed(pod
     pods.daemon.start(ready=False)
     eventually(lambda: "pods: ok" in pods.daemon.get("/readyz")[1])
     faults.clear(pods.daemon.simulator)
-    eventually(lambda: pods.log("uncapped") == "limit=2048\n", 60)
-    assert "created while sublet was away" in pods.event("uncapped", "Stopped")
-    assert pods.status("plain")["restartCount"] == 0
-    assert not pods.events("plain", "Stopped")
+    eventually(lambda: pods.log("newcomer") == "limit=2048\n", 60)
+    assert pods.status("newcomer")["restartCount"] == pods.status("plain")["restartCount"] == 0
+    assert not pods.daemon.notices("Stopped")
     assert ledger(pods) == {
         pods.tenant_name("steady"): (2, 2, 1),
         pods.tenant_name("grower"): (1, 6, 3),
-        pods.tenant_name("uncapped"): (2, 2, 0),
+        pods.tenant_name("newcomer"): (2, 2, 0),
     }
     assert grower.plain(2 * GIB) == OK
     for churner in churners:
@@ -92,18 +93,14 @@ def test_a_claim_is_served_though_the_daemon_is_killed_in_mid_reclaim(pods):
     }
 
 
-def test_containerd_the_kubelet_and_the_api_server_restart_under_running_tenants(pods):
-    steady, borrower = pods.workers(steady=fraction(Churner.SIZE), borrower=fraction(GIB, 9 * GIB))
+def test_a_claim_is_served_while_the_api_server_is_away(pods):
+    steady, borrower, owner = pods.workers(
+        steady=fraction(Churner.SIZE), borrower=fraction(GIB, 9 * GIB), owner=fraction(10 * GIB)
+    )
     churner = Churner(steady)
     borrower.holding(8 * GIB)
-    before = ledger(pods)
-
-    restart("containerd")
-    eventually(lambda: pods.daemon.log_text().count("NRI: registered") == 2)
-    restart("kubelet")
-    owner = pods.worker("owner", fraction(10 * GIB)).holding(0)
-    churner.check()
-    assert ledger(pods) == before | {pods.tenant_name("owner"): (10, 10, 0)}
+    owner.holding(0)
+    eventually(lambda: pods.tenant("owner")["priority"] is not None)
 
     with api_server_down():
         assert owner.plain(9 * GIB) == OK
@@ -131,7 +128,7 @@ def test_hooks_and_health_checks_answer_and_nobody_is_killed_while_nvml_hangs(st
     assert pods.daemon.get("/healthz")[0] == 200
     pods.create("newcomer", fraction(GIB), ["env"])
     assert owner.plain(7 * GIB) == OUT_OF_MEMORY
-    assert "NVIDIA_GPU_MEMORY_LIMIT=1024" in pods.output("newcomer")
+    assert "SUBLET_GPU_MEMORY_LIMIT=1024" in pods.output("newcomer")
     assert borrower.is_alive()
     assert pods.daemon.gpu()["data_age_seconds"] > 1
     churner.check()

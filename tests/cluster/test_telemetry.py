@@ -10,7 +10,7 @@ import sublet_simulator
 from support import GIB, OK, eventually
 from support.cluster import NODE, fraction, get, kubectl
 from support.collector import Collector, attributes
-from support.prometheus import ROOT, needs_prometheus, promtool, scraping
+from support.prometheus import ROOT, dashboard_queries, needs_prometheus, promtool, scraping
 from support.scenes import reclaim
 from support.scraping import Scrape
 
@@ -53,29 +53,25 @@ def test_one_id_leads_from_the_event_to_the_trace_and_to_explain(start_on_cluste
     assert [step["name"] for step in story["steps"]] == names
 
 
-def dashboard_queries():
-    panels = json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"]
-    variables = {"$instance": ".*", "$__rate_interval": "1m", "$__range": "1h"}
-    queries = [target["expr"] for panel in panels for target in panel["targets"]]
-    return [re.sub(r"\$\w+", lambda name: variables[name[0]], query) for query in queries]
-
-
 @needs_prometheus
 def test_prometheus_answers_every_query_of_the_dashboard(pods, tmp_path):
     daemon = pods.daemon
-    with scraping(daemon, tmp_path) as query:
+    with scraping(tmp_path, daemon) as query:
         pods.worker("pod", fraction(GIB, 2 * GIB)).holding(0)
         daemon.tenant("client", GIB, None, "--mode=sm-sharing", gpu=1).holding(0)
         reclaim(daemon)
         eventually(lambda: query("sublet_reclaim_duration_seconds_count"))
         daemon.switchboard.workers[-1].kill()
         reclaim(daemon)
-        eventually(lambda: [each for each in dashboard_queries() if not query(each)] == [])
+        queries = [each for panel in dashboard_queries().values() for each in panel]
+        eventually(lambda: [each for each in queries if not query(each)] == [])
         for name in set(re.findall(r"sublet_\w+", (ROOT / "deploy/alerts.yaml").read_text())):
             assert query(name), name
     scrape = Scrape(daemon)
     promtool("check", "metrics", stdin=scrape.text)
-    manual = (ROOT / "docs/observability.md").read_text()
+    manual = "".join(
+        (ROOT / f"docs/{page}.md").read_text() for page in ("observability", "runbooks")
+    )
     names = set(re.findall(r"^# TYPE ((?:sublet|gpu)_\w+)", scrape.text, re.M))
     assert [name for name in names if f"`{name}`" not in manual] == []
 

@@ -17,17 +17,23 @@ tests:
               runbook: docs/runbooks.md#subletguaranteebroken
   - interval: 1m
     input_series:
-      - series: 'up{instance="bad"}'
-        values: 1x5 0x20
-      - series: 'up{instance="good"}'
-        values: 0x25
-      - series: 'sublet_simulated{instance="bad"}'
-        values: 0x5
+      - series: 'sublet_up{node="bad", instance="gone"}'
+        values: 1x5 stale
+      - series: 'sublet_up{node="good", instance="replaced"}'
+        values: 1x5 stale
+      - series: 'sublet_up{node="good", instance="successor"}'
+        values: _x6 1x20
+      - series: 'sublet_up{node="scaled-away", instance="removed"}'
+        values: 1x5 stale
+      - series: 'kube_node_info{node="scaled-away"}'
+        values: 1x6 stale
+      - series: 'kube_node_info{node="bad"}'
+        values: 1x25
     alert_rule_test:
       - alertname: SubletDown
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: bad}
+          - exp_labels: {severity: critical, node: bad}
             exp_annotations:
               summary: sublet on bad does not answer.
               runbook: docs/runbooks.md#subletdown

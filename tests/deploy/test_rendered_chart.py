@@ -109,6 +109,57 @@ def test_openshift_gets_constraints_for_the_daemons_account():
     assert "system:serviceaccount:gpus:sublet" in users
 
 
+@pytest.mark.parametrize(("wanted", "is_selected"), [("auto", False), (True, True)])
+def test_the_operators_new_label_is_selected_only_where_it_is_known(wanted, is_selected):
+    selector = daemon_pod({"driverClientLabel": wanted})["spec"]["nodeSelector"]
+    assert ("nvidia.com/gpu.deploy.client" in selector) is is_selected
+
+
+def test_the_stock_scheduler_is_a_choice():
+    assert ("DeviceClass", "sublet") not in render()
+    objects = render({"placement": "dra", "kubeletDir": "/data/kubelet"}, "--kube-version=1.36.2")
+    pod = objects["DaemonSet", "sublet"]["spec"]["template"]
+    assert (options_of(pod)["placement"], str(options_of(pod)["kubelet_dir"])) == (
+        "dra",
+        "/data/kubelet",
+    )
+    mounts = {each["mountPath"] for each in pod["spec"]["containers"][0]["volumeMounts"]}
+    assert {"/data/kubelet/plugins_registry", "/data/kubelet/plugins/sublet"} <= mounts
+    policy = objects["MutatingAdmissionPolicy", "sublet-pods"]
+    assert policy["apiVersion"] == "admissionregistration.k8s.io/v1"
+    assert "'/spec/runtimeClassName', value: \"nvidia\"" in str(
+        policy["spec"]["mutations"][1]["jsonPatch"]["expression"]
+    )
+    old = helm("template", CHART, "--kube-version=1.33.0", values={"placement": "dra"}, check=False)
+    assert "placement=dra needs Kubernetes 1.36" in old.stderr
+
+
+def test_kubernetes_1_28_is_given_no_policy():
+    off = {"devices": {"enabled": False}, "ownNode": {"enabled": False}}
+    objects = render({"admissionPolicies": off}, "--kube-version=1.28.0")
+    assert ("DaemonSet", "sublet") in objects
+    assert [kind for kind, _ in objects if "Admission" in kind] == []
+
+
+def test_the_port_can_be_closed_to_all_but_the_scraper():
+    assert ("NetworkPolicy", "sublet") not in render()
+    values = {"metrics": {"allowFrom": [{"podSelector": {"matchLabels": {"app": "prometheus"}}}]}}
+    objects = render(values)
+    policy, daemons = objects["NetworkPolicy", "sublet"]["spec"], objects["DaemonSet", "sublet"]
+    assert policy["podSelector"] == daemons["spec"]["selector"]
+    assert policy["ingress"] == [
+        {"from": values["metrics"]["allowFrom"], "ports": [{"port": 2112}]}
+    ]
+    refused = helm("template", CHART, values=values | {"hostNetwork": True}, check=False)
+    assert "does not apply with hostNetwork" in refused.stderr
+
+
+def test_gke_gets_the_quota_that_a_critical_pod_needs():
+    assert ("ResourceQuota", "sublet") not in render()
+    quota = render({}, "--kube-version=v1.36.2-gke.100")["ResourceQuota", "sublet"]["spec"]
+    assert quota["scopeSelector"]["matchExpressions"][0]["values"] == ["system-node-critical"]
+
+
 def test_without_the_gpu_operator_none_of_its_labels_is_waited_for():
     pod = daemon_pod({}, f"--values={CHART}/values-k3s.yaml")["spec"]
     assert pod["nodeSelector"] == {"nvidia.com/gpu.present": "true"}

@@ -1,17 +1,20 @@
 """What is shipped: the wheel, the Helm chart and the systemd unit."""
 
+import atexit
 import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from support import eventually
-from support.cluster import NODE, get, host_paths, kubectl
+from support.cluster import NODE, api, host_paths, kubectl
 from support.daemon import Daemon
 
 ROOT = Path(__file__).parents[2]
@@ -57,7 +60,7 @@ def kubeconfig_of(account, path, *token_options):
 
 
 def condition():
-    conditions = get("node", NODE)["status"]["conditions"]
+    conditions = api("GET", f"/api/v1/nodes/{NODE}")["status"]["conditions"]
     return next((each for each in conditions if each["type"] == CONDITION), {})
 
 
@@ -76,38 +79,52 @@ def condition_becomes(status, reason):
     return found["message"]
 
 
+@cache
+def installed_wheel():
+    """A venv with the built wheel, and nothing of the checkout."""
+    folder = Path(tempfile.mkdtemp(prefix="sublet-wheel-"))
+    atexit.register(shutil.rmtree, folder)
+    wheel, venv = build_wheel(folder, "--offline"), folder / "venv"
+    # By its real path, which is the one that the Pod has mounted.
+    run(os.path.realpath(sys.executable), "-m", "venv", "--without-pip", venv)
+    run(uv(), "pip", "install", "--offline", "--no-deps", "-p", venv, wheel)
+    # The cluster reaches no index, so the dependencies are those that the tests run with.
+    [packages] = venv.glob("lib/python*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return venv
+
+
 class Release(Daemon):
-    """The chart on the test cluster. It has the built wheel, and nothing of the checkout."""
+    """The chart on the test cluster."""
 
     def __init__(self):
+        tool("helm")
+        self.venv = installed_wheel()
         super().__init__()
-        self._venv = self.folder / "venv"
-        # The cluster reaches no index, so the dependencies are those that the tests run with.
-        wheel = build_wheel(self.folder, "--offline")
-        # By its real path, which is the one that the Pod has mounted.
-        run(os.path.realpath(sys.executable), "-m", "venv", "--without-pip", self._venv)
-        run(uv(), "pip", "install", "--offline", "--no-deps", "-p", self._venv, wheel)
-        self._dependencies = sysconfig.get_path("purelib")
-        [packages] = self._venv.glob("lib/python*/site-packages")
-        (packages / "dependencies.pth").write_text(self._dependencies)
 
-    def values(self):
-        paths = host_paths(self._venv, self._dependencies)
+    def values(self, *trees):
+        """The `sublet` of any such tree is run in place of the wheel's."""
+        paths = host_paths(self.venv, sysconfig.get_path("purelib"), *trees)
+        programs = "".join(f"{tree}/bin:" for tree in (*trees, self.venv))
         return {
             "image": {"repository": "localhost/busybox", "tag": "lab", "pullPolicy": "Never"},
             "options": {"simulate": "2x16Gi", "hostBudget": "2Gi"},
             "stateDir": str(self.state),
-            "runtimeClassName": "",
+            "nriPluginDir": os.environ["SUBLET_NRI_PLUGIN_DIR"],
             "hostNetwork": True,  # there is no kube-proxy
             "listenAddress": "192.0.2.1",
             "port": self.port,
             "admissionPolicies": {"devices": {"schedulerAccounts": ["admin"]}},
-            "extraEnv": [{"name": "PATH", "value": f"{self._venv}/bin:/bin"}],
+            "extraEnv": [{"name": "PATH", "value": f"{programs}/bin"}],
             "extraVolumes": [
                 {"name": f"v{i}", "hostPath": {"path": path}} for i, path in enumerate(paths)
             ],
             "extraVolumeMounts": [
-                {"name": f"v{i}", "mountPath": path, "readOnly": path != str(self._venv)}
+                {
+                    "name": f"v{i}",
+                    "mountPath": path,
+                    "readOnly": Path(path) not in (self.venv, *trees),
+                }
                 for i, path in enumerate(paths)
             ],
         }
@@ -116,11 +133,33 @@ class Release(Daemon):
         place = [f"--namespace={NAMESPACE}", "--create-namespace"]
         helm("upgrade", "--install", "sublet", CHART, *place, *options, values=self.values())
 
+    def install_released(self, tree):
+        values = self.values(tree) | {"runtimeClassName": "", "followDriverUpgrades": False}
+        del values["nriPluginDir"]
+        place = [f"--namespace={NAMESPACE}", "--create-namespace"]
+        helm("install", "sublet", tree / "deploy/chart", *place, values=values)
+
     def uninstall(self, *options):
         helm("uninstall", "sublet", f"--namespace={NAMESPACE}", "--ignore-not-found", *options)
 
     def pods(self):
-        return get("pods", f"-n{NAMESPACE}", "-lapp.kubernetes.io/name=sublet")["items"]
+        selector = "labelSelector=app.kubernetes.io/name=sublet"
+        return api("GET", f"/api/v1/namespaces/{NAMESPACE}/pods?{selector}")["items"]
+
+    def replace_daemon(self):
+        """Deletes its Pod, and returns when the next one is ready."""
+        [old] = self.pods()
+        api("DELETE", f"/api/v1/namespaces/{NAMESPACE}/pods/{old['metadata']['name']}")
+        self.await_successor(old)
+
+    def await_successor(self, old):
+        def is_replaced():
+            live = [pod for pod in self.pods() if pod["status"]["phase"] != "Succeeded"]
+            assert len(live) <= 1
+            return live and live[0]["metadata"]["uid"] != old["metadata"]["uid"]
+
+        eventually(is_replaced, 60)
+        condition_becomes("True", "AllDaemonsReady")
 
     def execute_in_pod(self, *command):
         return kubectl("exec", f"-n{NAMESPACE}", "daemonset/sublet", "--", *command, check=False)
@@ -129,5 +168,5 @@ class Release(Daemon):
         logs = kubectl("logs", f"-n{NAMESPACE}", "daemonset/sublet", check=False).stdout
         (self.folder / "log").write_text(logs)
         self.uninstall("--no-hooks")
-        eventually(lambda: not self.pods(), 60)
+        kubectl("delete", "pods", f"-n{NAMESPACE}", "--all", "--grace-period=2")
         super().close()

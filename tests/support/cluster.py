@@ -63,8 +63,17 @@ def api(method, path, body=None):
     return json.loads(text) if response.headers.get_content_subtype() == "json" else text
 
 
+def new_namespace(name, **annotations):
+    name = f"{name}-{uuid.uuid4().hex[:6]}"
+    api("POST", "/api/v1/namespaces", {"metadata": {"name": name, "annotations": annotations}})
+    eventually(lambda: api("GET", f"/api/v1/namespaces/{name}/serviceaccounts")["items"])
+    return name
+
+
 def restart(component):
     subprocess.run([lab_folder() / "restart", component], check=True)
+    if component == "containerd":  # a kubelet that starts without it gives up
+        eventually(lambda: subprocess.run(["ctr", "version"], capture_output=True).returncode == 0)
 
 
 @contextmanager
@@ -105,8 +114,10 @@ def host_paths(*extra):
 class Pods:
     """A test's own Pods. `daemon` is a support.daemon.Daemon that serves the cluster."""
 
-    def __init__(self, daemon):
-        self.daemon = daemon
+    def __init__(self, daemon, namespace="default", node=NODE):
+        """With no node, the stock scheduler places them."""
+        self.daemon, self.namespace, self._node = daemon, namespace, node
+        self.path = f"/api/v1/namespaces/{namespace}/pods"
         self._suffix = uuid.uuid4().hex[:6]
         self._callers = {}
 
@@ -114,10 +125,10 @@ class Pods:
         return f"{name}-{self._suffix}"
 
     def tenant_name(self, name):
-        return f"default/{self.name(name)}/main"
+        return f"{self.namespace}/{self.name(name)}/main"
 
     def create(self, name, annotations, command=None, **spec):
-        api("POST", PODS, self.manifest(name, annotations, command, **spec))
+        api("POST", self.path, self.manifest(name, annotations, command, **spec))
 
     def manifest(self, name, annotations, command=None, **spec):
         """With no command the Pod runs a worker; with one, it is plain busybox."""
@@ -133,7 +144,7 @@ class Pods:
             ],
         } | spec.pop("container", {})
         spec = {
-            "nodeName": NODE,
+            "nodeName": self._node,
             "restartPolicy": "Never",
             "hostNetwork": True,
             "automountServiceAccountToken": False,
@@ -176,14 +187,21 @@ class Pods:
     def tenant(self, name, gpu=0):
         return self.daemon.tenants(gpu).get(self.tenant_name(name))
 
+    def get(self, name):
+        return api("GET", f"{self.path}/{self.name(name)}")
+
+    def is_unschedulable(self, name):
+        conditions = self.get(name)["status"].get("conditions", [])
+        return any(each.get("reason") == "Unschedulable" for each in conditions)
+
     def status(self, name):
-        return api("GET", f"{PODS}/{self.name(name)}")["status"].get("containerStatuses", [{}])[0]
+        return self.get(name)["status"].get("containerStatuses", [{}])[0]
 
     def state(self, name):
         return self.status(name).get("state", {})
 
     def disruption(self, name):
-        conditions = api("GET", f"{PODS}/{self.name(name)}")["status"]["conditions"]
+        conditions = self.get(name)["status"]["conditions"]
         return next((each for each in conditions if each["type"] == "DisruptionTarget"), None)
 
     def refusal(self, name):
@@ -203,11 +221,12 @@ class Pods:
     def log(self, name):
         """Of the container's current run; None while there is none."""
         with suppress(AssertionError):
-            return api("GET", f"{PODS}/{self.name(name)}/log")
+            return api("GET", f"{self.path}/{self.name(name)}/log")
 
     def events(self, name, reason):
         selector = f"involvedObject.name={self.name(name)},reason={reason}"
-        return api("GET", f"/api/v1/namespaces/default/events?fieldSelector={selector}")["items"]
+        path = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector={selector}"
+        return api("GET", path)["items"]
 
     def event(self, name, reason):
         """Waits for such an Event, and returns its message."""
@@ -220,14 +239,14 @@ class Pods:
         return subprocess.check_output([tool], input=command, env=pipes, text=True).split()
 
     def annotate(self, name, key, value):
-        api("PATCH", f"{PODS}/{self.name(name)}", {"metadata": {"annotations": {key: value}}})
+        api("PATCH", f"{self.path}/{self.name(name)}", {"metadata": {"annotations": {key: value}}})
 
     def delete(self, name, grace=1):
-        api("DELETE", f"{PODS}/{self.name(name)}?gracePeriodSeconds={grace}")
+        api("DELETE", f"{self.path}/{self.name(name)}?gracePeriodSeconds={grace}")
 
     def close(self):
         """The Pods go first, so that none is restarted. The kubelet tidies up in its own time."""
         try:
-            api("DELETE", f"{PODS}?labelSelector=test={self._suffix}&gracePeriodSeconds=0")
+            api("DELETE", f"{self.path}?labelSelector=test={self._suffix}&gracePeriodSeconds=0")
         finally:
             self.daemon.end_tenants()

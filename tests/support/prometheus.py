@@ -1,6 +1,7 @@
 """A real Prometheus, and promtool."""
 
 import json
+import re
 import shutil
 import subprocess
 import urllib.parse
@@ -25,14 +26,41 @@ def promtool(*arguments, stdin=None):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+def dashboard_queries():
+    """By panel."""
+    panels = json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"]
+    variables = {"$instance": ".*", "$__rate_interval": "1m", "$__range": "1h"}
+    return {
+        panel["title"]: [
+            re.sub(r"\$\w+", lambda name: variables[name[0]], target["expr"])
+            for target in panel["targets"]
+        ]
+        for panel in panels
+    }
+
+
+def discover(folder, *daemons):
+    """As in Kubernetes, a daemon that is no longer listed has no `up` at all."""
+    targets = [{"targets": [f"127.0.0.1:{daemon.port}" for daemon in daemons]}]
+    (folder / "draft").write_text(json.dumps(targets))
+    (folder / "draft").replace(folder / "targets.json")
+
+
 @contextmanager
-def scraping(daemon, folder):
-    """Yields a function from a query to its results, of which there are none at first."""
-    target = {"job_name": "sublet", "static_configs": [{"targets": [f"127.0.0.1:{daemon.port}"]}]}
-    config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": [target]}
+def scraping(folder, *daemons):
+    """Yields a function from a query to its results, of which there are none at first.
+
+    It has the shipped alerts, which wait for one second and not for minutes.
+    """
+    discover(folder, *daemons)
+    rules = re.sub(r"for: \w+", "for: 1s", (ROOT / "deploy/alerts.yaml").read_text())
+    (folder / "alerts.yaml").write_text(rules)
+    target = {"job_name": "sublet", "file_sd_configs": [{"files": ["targets.json"]}]}
+    intervals = {"scrape_interval": "1s", "evaluation_interval": "500ms"}
+    config = {"global": intervals, "scrape_configs": [target], "rule_files": ["alerts.yaml"]}
     (folder / "config.yaml").write_text(json.dumps(config))
     address = f"127.0.0.1:{free_port()}"
-    command = ["prometheus", "--config.file=config.yaml", "--storage.tsdb.path=data"]
+    command = ["prometheus", f"--config.file={folder}/config.yaml", "--storage.tsdb.path=data"]
     server = subprocess.Popen([*command, f"--web.listen-address={address}"], cwd=folder)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -131,9 +131,9 @@ class Runtime:
         self.connection.sendall(struct.pack(">IIIIBB", 2, 10, 0, 1, 2, 0))
         return registration
 
-    def configure(self):
+    def configure(self, name="scripted", version="1.0"):
         """Returns the mask of events."""
-        return self.call("Configure", {2: "scripted", 3: "1.0"})[2][0]
+        return self.call("Configure", {2: name, 3: version})[2][0]
 
     def synchronize(self, containers, more=False):
         pods = [container.pod_message() for container in containers]

@@ -1,9 +1,9 @@
 """Puts together the parts that a node has only in a cluster."""
 
 from collections.abc import Coroutine, Iterator
-from functools import partial
 from typing import Any
 
+from sublet.app.dra_driver import DraDriver
 from sublet.health.readiness import Check, Readiness
 from sublet.kube.cluster import Cluster
 from sublet.kube.condition import Verdict
@@ -16,8 +16,6 @@ from sublet.sources.first_terms import FirstTerms
 from sublet.sources.pod_changes import PodChanges
 from sublet.sources.stranded import Stranded
 from sublet.sources.terms import Terms
-
-type Loops = Iterator[Coroutine[Any, Any, None]]
 
 
 class Kubernetes:
@@ -50,7 +48,7 @@ class Kubernetes:
         if self._driver:
             self._driver.reservations.restore()
 
-    def loops(self) -> Loops:
+    def loops(self) -> Iterator[Coroutine[Any, Any, None]]:
         plugin = self._readiness.plugin
         yield self._cluster.watch.run()
         yield self._cluster.events.run()
@@ -61,6 +59,8 @@ class Kubernetes:
             yield from self._driver.loops()
 
     async def leave(self) -> None:
+        if self._driver:
+            await self._driver.leave()
         await self._cluster.leave()
 
     def _check_doorkeeper(self) -> Check:
@@ -77,32 +77,3 @@ class Kubernetes:
             text = f"{drained[0]} is drained, and the scheduler cannot be told to avoid just that"
             return Verdict(False, "GpuDrained", text + note)
         return Verdict(True, "AllDaemonsReady", "sublet is ready" + note)
-
-
-class DraDriver:
-    def __init__(self, readiness: Readiness, terms: Terms, cluster: Cluster) -> None:
-        from sublet.dra.plugin import KubeletPlugin
-        from sublet.kube.slices import Slice
-        from sublet.sources.offering import offers_of
-        from sublet.sources.reservations import Reservations
-
-        node = readiness.node
-        terms.reservations = self.reservations = Reservations(node, cluster.api, cluster.watch)
-        self._plugin = KubeletPlugin(node.settings.kubelet_dir, self.reservations)
-        self._slice = Slice(cluster.api, node.settings.node_name)
-        self._offers = partial(offers_of, readiness, self.reservations)
-        self.reservations.on_change.append(self._slice.wake.set)
-        readiness.more_checks += [self._check_slice, self._check_kubelet]
-
-    def loops(self) -> Loops:
-        yield self._plugin.run()
-        yield self._slice.watch.run()
-        yield self._slice.follow(self._offers)
-
-    def _check_slice(self) -> Check:
-        fix = "Run Kubernetes 1.36 or newer, and let the daemon's account write ResourceSlices."
-        return Check("slice", "GpusNotPublished", self._slice.fault, fix)
-
-    def _check_kubelet(self) -> Check:
-        fix = "Set --kubelet-dir to the kubelet's --root-dir, and mount it at the same path."
-        return Check("kubelet", "KubeletDisconnected", self._plugin.fault, fix)

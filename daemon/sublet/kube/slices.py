@@ -5,19 +5,22 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
 from sublet.kube import devices
 from sublet.kube.api import Api, ApiError, Json
 from sublet.kube.devices import SLICES
 from sublet.kube.watch import Watch
 from sublet.system.tasks import nap
-from sublet_statemachine.offers import DRIVER, Offer
+from sublet_statemachine.offers import CLOSED, DRIVER, Offer
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 2
 REPAIR_SECONDS = 300
+FAREWELL_SECONDS = 2
 _NO_SHARING = (
     "the API server drops the fields that let a device be shared; run Kubernetes 1.36, or turn on "
     "the feature gate DRAConsumableCapacity in the API server, the scheduler and the kubelet"
@@ -55,6 +58,13 @@ class Slice:
                     self._failed(error)
                     await asyncio.sleep(RETRY_SECONDS)
             await nap(self.wake, POLL_SECONDS)
+
+    async def close(self) -> None:
+        """Pods then wait for any node, and not on this one. The kubelet would take 30 s."""
+        if self._written:
+            closed = [replace(offer, mode=CLOSED) for offer in self._written[0]]
+            with suppress(ApiError, TimeoutError):
+                await asyncio.wait_for(self._publish(closed), FAREWELL_SECONDS)
 
     def _failed(self, error: ApiError) -> None:
         self._written = None

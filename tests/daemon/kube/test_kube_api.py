@@ -156,7 +156,7 @@ async def test_a_cut_off_response_resumes_after_the_last_whole_event(server, wat
 
 
 async def test_a_silent_server_is_left_and_asked_again(server, running, monkeypatch):
-    monkeypatch.setattr(pods, "WATCH_SECONDS", 1)
+    monkeypatch.setattr("sublet.kube.watch.WATCH_SECONDS", 1)
     server.scripts.put_nowait([line("ADDED", pod("before", 2)), "silence"])
     server.scripts.put_nowait([line("ADDED", pod("after", 3)), "silence"])
     watch = running(pods.PodWatch)
@@ -183,6 +183,15 @@ async def test_rotated_credentials_are_read_again_even_if_half_written_at_first(
     server.write_kubeconfig()
     server.scripts.put_nowait([line("ADDED", pod("new", 2))])
     await until(lambda: "new" in watch.pods)
+
+
+async def test_a_request_is_made_again_with_a_token_that_was_rotated(server):
+    api = Api(server.kubeconfig)
+    await api.request("GET", pods.PODS)
+    server.token = "second"
+    server.write_kubeconfig()
+    assert (await api.request("GET", pods.PODS))["items"] == server.pods
+    await api.close()
 
 
 async def test_another_requests_401_does_not_deafen_the_watch(server, running):

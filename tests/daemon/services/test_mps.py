@@ -5,6 +5,8 @@ from datetime import datetime
 
 import pytest
 
+import sublet_simulator
+from sublet_simulator import faults, ledger
 from support import GIB, MIB, OK, eventually
 
 SHARING = "--mode=sm-sharing"
@@ -126,3 +128,16 @@ def test_sm_sharing_can_be_turned_off(start_daemon):
     result = daemon.sublet("exec", "--request=1Gi", SHARING, "true")
     assert result.returncode == 1 and "--no-sm-sharing" in result.stderr
     assert daemon.status()["mps"] == "stopped"
+
+
+def test_driver_535_is_refused_sm_sharing_and_stays_ready(start_daemon, tmp_path):
+    sublet_simulator.install(simulator := tmp_path / "simulator", "2x16Gi")
+    faults.unload_driver(simulator)
+    daemon = start_daemon(environment={"SUBLET_STATE_DIR": str(tmp_path)}, ready=False)
+    ledger.attach(simulator).driver = 535
+    faults.clear(simulator)
+    eventually(lambda: daemon.get("/readyz")[0] == 200)
+    refused = daemon.sublet("exec", "--request=1Gi", SHARING, "true")
+    assert refused.returncode == 1 and "the MPS of driver 535" in refused.stderr
+    assert daemon.sublet("exec", "--request=1Gi", "true").returncode == 0
+    assert daemon.get("/readyz")[0] == 200

@@ -82,6 +82,18 @@ def test_only_a_fractional_container_gets_its_cdi_device(runtime):
     assert (plain.environment, plain.mounts, plain.cdi_devices) == ({}, {}, [])
 
 
+def test_a_runtime_that_drops_cdi_devices_makes_the_node_unready(daemon, runtime):
+    assert "handover: ok" in daemon.get("/readyz")[1]
+    runtime.accept()
+    runtime.configure("containerd", "v2.0.11")
+    runtime.synchronize([])
+    status, text = daemon.get("/readyz")
+    assert status == 503 and "containerd v2.0.11 drops CDI devices" in text
+    with pytest.raises(CallError, match="would have no GPU"):
+        runtime.create("pod", SMALL)
+    assert not admitted(daemon)
+
+
 def test_a_long_reply_comes_in_frames_that_the_runtime_can_read(runtime):
     devices = ",".join(f"vendor{n}.example/gpu={sublet_simulator.uuid(0)}" for n in range(60))
     container = runtime.create("long", SMALL | {"nvidia.com/container.main.gpus.devices": devices})

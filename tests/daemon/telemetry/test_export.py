@@ -89,3 +89,22 @@ async def test_a_backlog_keeps_only_the_newest_and_outlives_a_failure():
 def test_only_what_is_asked_for_is_exported(monkeypatch, variables, traces, metrics):
     monkeypatch.setattr("os.environ", {f"OTEL_{key}": value for key, value in variables.items()})
     assert (bool(otlp.span_exporter()), bool(otlp.metric_exporter())) == (traces, metrics)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("OTEL_SDK_DISABLED", "true"),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "0"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "0"),
+        ("OTEL_METRICS_EXEMPLAR_FILTER", "nonsense"),
+        ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "nonsense"),
+    ],
+)
+def test_no_variable_takes_more_than_the_export_away(start_daemon, collector, name, value):
+    daemon = start_daemon(environment=collector.environment | {name: value})
+    daemon.tenant("tenant", GIB)
+    assert Scrape(daemon).value("sublet_admissions_total", outcome="admitted") == 1
+    assert ("nothing is exported" in daemon.log_text()) is (name != "OTEL_SDK_DISABLED")
+    assert daemon.stop() == 0
+    assert not collector.traces

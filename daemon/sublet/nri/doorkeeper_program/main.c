@@ -2,14 +2,7 @@
  *
  * It is static and needs no Python, so that the runtime itself can start it before any container.
  * It serves the socket in NRI_PLUGIN_SOCKET, and ends with it. ../doorkeeper.py has the rest. */
-#include <fcntl.h>
-#include <limits.h>
-#include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/file.h>
-#include <unistd.h>
-
+#include "system.h"
 #include "wire.h"
 
 #define NAME "sublet-doorkeeper"
@@ -23,19 +16,27 @@ enum { KEY = 1, ANNOTATIONS = 6, CONTAINER_NAME = 3, MOUNTS = 9, DESTINATION = 1
 static char state[1024];
 static bool is_dismissed;
 
-static bool read_text(const char *path, char *into, size_t room) {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return false;
-    ssize_t size = read(file, into, room - 1);
-    close(file);
-    into[size > 0 ? size : 0] = '\0';
-    return size >= 0;
+/* Valid until the next call, and cut short if need be. */
+static const char *joined(const char *start, const char *end) {
+    static char both[sizeof state + 256];
+    size_t size = 0;
+    while (*start && size < sizeof both - 1) both[size++] = *start++;
+    while (*end && size < sizeof both - 1) both[size++] = *end++;
+    both[size] = '\0';
+    return both;
 }
 
-static const char *own_file(const char *name) {
-    static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/doorkeeper/%s", state, name);
-    return path;
+static long open_file(const char *path) {
+    return system_call(OPENAT, AT_FDCWD, (long)path, O_RDONLY);
+}
+
+static bool read_text(const char *path, char *into, long room) {
+    long file = open_file(path);
+    if (file < 0) return false;
+    long size = system_call(READ, file, (long)into, room - 1);
+    system_call(CLOSE, file, 0, 0);
+    into[size > 0 ? size : 0] = '\0';
+    return size >= 0;
 }
 
 static bool has_fraction(Bytes pod, Bytes container, const char *prefix) {
@@ -75,21 +76,21 @@ static void put_status(Draft *response, int code, const char *message) {
 }
 
 static void judge(Bytes request, Draft *response) {
-    char prefix[512], refusal[sizeof state + 256];
+    char prefix[512];
     Bytes pod = field(request, 1), container = field(request, 2);
-    is_dismissed = !read_text(own_file("prefix"), prefix, sizeof prefix); /* sublet was removed */
+    /* With the state folder gone, sublet has been removed. */
+    is_dismissed = !read_text(joined(state, "/doorkeeper/prefix"), prefix, sizeof prefix);
     if (is_dismissed || !has_fraction(pod, container, prefix) || was_seen(container)) return;
-    snprintf(refusal, sizeof refusal,
-             "sublet: the daemon is away, and nothing would cap this container's GPU memory; it "
-             "starts once the daemon is back. If sublet was uninstalled, remove %s on the node",
-             state);
-    put_status(response, FAILED_PRECONDITION, refusal);
+    put_status(response, FAILED_PRECONDITION,
+               joined("sublet: the daemon is away, and nothing would cap this container's GPU "
+                      "memory; it starts once the daemon is back. If sublet was uninstalled, "
+                      "remove this folder on the node: ",
+                      state));
 }
 
 /* The lock lasts as long as this process, which is how the daemon knows. */
 static void report_for_duty(void) {
-    int file = open(own_file("on-duty"), O_RDONLY | O_CLOEXEC);
-    if (file >= 0) flock(file, LOCK_SH);
+    system_call(FLOCK, open_file(joined(state, "/doorkeeper/on-duty")), LOCK_SH, 0);
 }
 
 static void answer(Bytes call, Draft *response) {
@@ -120,25 +121,32 @@ static bool register_with(int socket) {
 
 /* Started from the daemon's container, it would keep that container's mounts alive. */
 static void move_to_the_host(void) {
-    int mounts = open("/proc/1/ns/mnt", O_RDONLY | O_CLOEXEC);
-    if (mounts < 0) return;
-    setns(mounts, CLONE_NEWNS);
-    close(mounts);
+    long mounts = open_file("/proc/1/ns/mnt");
+    system_call(SETNS, mounts, CLONE_NEWNS, 0);
+    system_call(CLOSE, mounts, 0, 0);
 }
 
-int main(int count, char **arguments) {
-    if (count > 1) {
-        snprintf(state, sizeof state, "%s", arguments[1]);
+static int socket_in(char **environment) {
+    for (; *environment; environment++) {
+        Bytes digits = text(*environment);
+        if (!skip(&digits, text("NRI_PLUGIN_SOCKET="))) continue;
+        int socket = 0;
+        for (size_t at = 0; at < digits.size; at++) socket = 10 * socket + digits.data[at] - '0';
+        return socket;
+    }
+    return -1;
+}
+
+int run(char **arguments, char **environment) {
+    if (arguments[1] && strlen(arguments[1]) < sizeof state) {
+        memcpy(state, arguments[1], strlen(arguments[1]));
         move_to_the_host();
     } else { /* the runtime passes no arguments */
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s.state", arguments[0]);
-        read_text(path, state, sizeof state);
+        read_text(joined(arguments[0], ".state"), state, sizeof state);
     }
-    const char *descriptor = getenv("NRI_PLUGIN_SOCKET");
-    int socket = descriptor ? atoi(descriptor) : -1;
-    fcntl(socket, F_SETFL, 0); /* blocking, however it was handed over */
-    if (!register_with(socket)) return EXIT_FAILURE;
+    int socket = socket_in(environment);
+    system_call(FCNTL, socket, F_SETFL, 0); /* blocking, however it was handed over */
+    if (!register_with(socket)) return 1;
     uint32_t stream;
     Bytes call;
     while (!is_dismissed && receive_call(socket, &stream, &call)) {
@@ -146,5 +154,5 @@ int main(int count, char **arguments) {
         answer(call, &response);
         if (!send_message(socket, PLUGIN_SERVICE, stream, RESPONSE, bytes_of(&response))) break;
     }
-    return EXIT_SUCCESS;
+    return 0;
 }

@@ -1,9 +1,6 @@
 #include "wire.h"
 
-#include <arpa/inet.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
+#include "system.h"
 
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
 enum { FRAME_HEADER = 8, MESSAGE_HEADER = 10, LARGEST_FRAME = (4 << 20) + MESSAGE_HEADER };
@@ -83,40 +80,33 @@ Bytes bytes_of(const Draft *draft) { return (Bytes){draft->data, draft->size}; }
 
 bool send_message(int socket, uint32_t service, uint32_t stream, uint8_t kind, Bytes body) {
     uint8_t frame[FRAME_HEADER + MESSAGE_HEADER + sizeof(Draft)] = {0};
-    uint32_t words[] = {htonl(service), htonl(MESSAGE_HEADER + body.size), htonl(body.size),
-                        htonl(stream)};
-    memcpy(frame, words, sizeof words);
+    uint32_t words[] = {service, MESSAGE_HEADER + body.size, body.size, stream};
+    for (size_t at = 0; at < sizeof words; at++) frame[at] = words[at / 4] >> (24 - at % 4 * 8);
     frame[sizeof words] = kind;
     memcpy(frame + FRAME_HEADER + MESSAGE_HEADER, body.data, body.size);
-    ssize_t size = (ssize_t)(FRAME_HEADER + MESSAGE_HEADER + body.size);
-    return send(socket, frame, size, MSG_NOSIGNAL) == size;
+    long size = (long)(FRAME_HEADER + MESSAGE_HEADER + body.size);
+    return system_call(WRITE, socket, (long)frame, size) == size;
 }
 
 static uint32_t word_at(const uint8_t *data) {
-    uint32_t word;
-    memcpy(&word, data, sizeof word);
-    return ntohl(word);
+    return (uint32_t)data[0] << 24 | data[1] << 16 | data[2] << 8 | data[3];
 }
 
 static bool receive_all(int socket, uint8_t *data, size_t size) {
-    for (ssize_t got; size; data += got, size -= got)
-        if ((got = recv(socket, data, size, 0)) <= 0) return false;
+    for (long got; size; data += got, size -= got)
+        if ((got = system_call(READ, socket, (long)data, (long)size)) <= 0) return false;
     return true;
 }
 
 bool receive_call(int socket, uint32_t *stream, Bytes *body) {
-    static uint8_t *buffer; /* frames do not line up with messages */
+    static uint8_t buffer[2 * LARGEST_FRAME]; /* frames do not line up with messages */
     static size_t held, served;
-    if (served) memmove(buffer, buffer + served, held -= served);
+    memcpy(buffer, buffer + served, held -= served);
     while (held < MESSAGE_HEADER || held - MESSAGE_HEADER < word_at(buffer)) {
-        uint8_t header[FRAME_HEADER];
+        uint8_t header[FRAME_HEADER] = {0};
         if (!receive_all(socket, header, sizeof header)) return false;
         size_t size = word_at(header + 4);
-        if (size > LARGEST_FRAME || held > LARGEST_FRAME) return false;
-        uint8_t *larger = realloc(buffer, held + size + 1);
-        if (!larger) return false;
-        buffer = larger;
-        if (!receive_all(socket, buffer + held, size)) return false;
+        if (size > sizeof buffer - held || !receive_all(socket, buffer + held, size)) return false;
         /* The other service only ever answers our registration, and a refusal hangs up too. */
         if (word_at(header) == PLUGIN_SERVICE) held += size;
     }
