@@ -19,7 +19,7 @@ import click
 from harness import GIB, MIB, spread
 
 from sublet.kube.condition import REPAIR_SECONDS
-from sublet.kube.pods import WATCH_SECONDS
+from sublet.kube.watch import WATCH_SECONDS
 from support.cluster import IMAGE, PODS, api, fraction
 from support.daemon import Daemon
 from support.runtime import Container, Runtime, unpack
@@ -46,7 +46,7 @@ class Node:
 
     def start(self) -> None:
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(self.runtime.connect, self.containers)
+            pool.submit(self.runtime.connect_node, self.containers)
             self.daemon.start()
 
     def grow_to(self, count: int, on_gpu: bool) -> None:

@@ -40,7 +40,7 @@ def installation():
         release.install_released(
             unpack_release(release.folder / "old", release.venv / "bin/python")
         )
-        condition_becomes("True", "AllDaemonsReady")
+        kubectl("rollout", "status", f"-n{NAMESPACE}", "daemonset/sublet", "--timeout=60s")
         yield release
     finally:
         kubectl("label", "node", NODE, *(f"{key}-" for key in [*GPU_LABELS, UPGRADE_STATE]))

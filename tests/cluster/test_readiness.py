@@ -15,7 +15,7 @@ from sublet.settings import StateDir
 from sublet_simulator import faults
 from support import GIB, OK, OUT_OF_MEMORY, eventually
 from support.chart import UNIT, UNIT_PROGRAM, condition, condition_becomes, kubeconfig_of, run
-from support.cluster import NODE, Pods, fraction, kubectl
+from support.cluster import NODE, Pods, api_server_down, fraction, get, kubectl
 from support.daemon import SUBLET, Daemon
 
 pytestmark = pytest.mark.cluster
@@ -74,6 +74,24 @@ def test_the_driver_the_runtime_and_the_right_to_list_pods_come_one_by_one(tmp_p
         kubectl("delete", "clusterrolebinding", "lister", "--ignore-not-found")
 
 
+def test_the_api_server_drops_the_sharing_fields_and_then_keeps_them(start_on_cluster):
+    with api_server_down("--feature-gates=DRAConsumableCapacity=false"):
+        pass
+    try:
+        daemon = start_on_cluster("--placement=dra", ready=False).daemon
+        assert is_unready(daemon, "GpusNotPublished", "the feature gate DRAConsumableCapacity")
+        assert not get("resourceslices")["items"]
+    finally:
+        with api_server_down():
+            pass
+    assert is_ready()
+    daemon.stop()
+    [published] = get("resourceslices")["items"]
+    assert {each["attributes"]["mode"]["string"] for each in published["spec"]["devices"]} == {
+        "closed"
+    }
+
+
 def test_mps_cannot_start_then_the_guard_cannot_load(pods):
     daemon = pods.daemon
     mps_tool = daemon.simulator / "bin/nvidia-cuda-mps-control"
@@ -121,6 +139,7 @@ class Service(Daemon):
         settings = UNIT.with_name("sublet.env").read_text() + (
             f"SUBLET_NODE_NAME={NODE}\nSUBLET_SIMULATE=1x16Gi\nSUBLET_LISTEN=:{self.port}\n"
         )
+        settings += f"SUBLET_NRI_PLUGIN_DIR={os.environ['SUBLET_NRI_PLUGIN_DIR']}\n"
         settings = settings.replace("/etc/sublet/kubeconfig", os.environ["KUBECONFIG"])
         (self.folder / "env").write_text(settings)
         unit = UNIT.read_text().replace(UNIT_PROGRAM, " ".join(SUBLET))

@@ -19,7 +19,7 @@ def daemon_pod(values=None, *options):
 
 def options_of(pod):
     """As the daemon reads them."""
-    return run_command.make_context("run", pod["spec"]["containers"][0]["args"]).params
+    return run_command.make_context("run", [*pod["spec"]["containers"][0]["args"]]).params
 
 
 @pytest.mark.parametrize("path", sorted(CHART.glob("values*.yaml")), ids=lambda path: path.name)

@@ -70,19 +70,20 @@ def new_namespace(name, **annotations):
     return name
 
 
-def restart(component):
-    subprocess.run([lab_folder() / "restart", component], check=True)
+def restart(component, *flags):
+    subprocess.run([lab_folder() / "restart", component, *flags], check=True)
     if component == "containerd":  # a kubelet that starts without it gives up
         eventually(lambda: subprocess.run(["ctr", "version"], capture_output=True).returncode == 0)
 
 
 @contextmanager
-def api_server_down():
+def api_server_down(*flags):
+    """It comes back with those flags."""
     os.kill(int((lab_folder() / "state/pid/apiserver").read_text()), signal.SIGKILL)
     try:
         yield
     finally:
-        restart("apiserver")
+        restart("apiserver", *flags)
         eventually(_api_server_is_ready, 90)
 
 
@@ -169,7 +170,7 @@ class Pods:
     def accept(self, name):
         """The next worker to start in that Pod."""
         while name not in self._callers:
-            assert self.daemon.switchboard.has_caller(60), self.state(name)
+            assert self.daemon.switchboard.has_caller(60), (self.log(name), self.state(name))
             worker = self.daemon.switchboard.accept()
             self._callers[worker.evaluate("(sys.argv + [None])[2]") or name] = worker
         return self._callers.pop(name)

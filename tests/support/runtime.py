@@ -116,7 +116,7 @@ class Runtime:
         self.slice = UNIFIED / f"sublet_test_{secrets.token_hex(4)}.slice"
         self.containers = []
         self.per_event_methods = False  # as from NRI 0.12
-        self.connection = None
+        self.connection = self._doorkeeper = None
         self._listener = socket.create_server(str(self.socket), family=socket.AF_UNIX)
         self._listener.settimeout(30)
 
@@ -143,6 +143,15 @@ class Runtime:
         self.accept()
         self.configure()
         self.synchronize(containers)
+
+    def connect_node(self, containers=()):
+        """A cluster's daemon also posts a doorkeeper, once. It is taken on, and never asked."""
+        self.connect(containers)
+        if not self._doorkeeper:
+            daemons, self.connection = (self.connection, self._streams), None
+            self.connect()
+            self._doorkeeper = self.connection
+            self.connection, self._streams = daemons
 
     def hang_up(self):
         if self.connection:
@@ -212,6 +221,8 @@ class Runtime:
         with suppress(FileNotFoundError):
             self.slice.rmdir()
         self.hang_up()
+        if self._doorkeeper:
+            self._doorkeeper.close()
         self._listener.close()
         shutil.rmtree(self.socket.parent)
 

@@ -23,7 +23,7 @@ from sublet.system.files import socket_address, write_atomically
 
 log = logging.getLogger(__name__)
 
-SEEN = "sublet/seen"  # the mark: an annotation of the container, which no Pod can set
+SEEN = "sublet/seen"  # the mark: an annotation that the daemon gives the container
 PLUGIN = "99-sublet-doorkeeper"
 WATCH_SECONDS = 1
 START_SECONDS = 10
@@ -47,7 +47,7 @@ class Doorkeeper:
                 await self.post()
                 self.fault = None
             except OSError as error:
-                self.fault = f"cannot be posted: {error}"
+                self.fault, self._is_installed = f"cannot be posted: {error}", False
             await asyncio.sleep(WATCH_SECONDS)
 
     async def post(self) -> None:

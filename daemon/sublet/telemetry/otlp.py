@@ -6,16 +6,19 @@ Each is imported only when it is wanted, as they bring an HTTP client of their o
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.metrics.export import MetricExporter
-from opentelemetry.sdk.trace.export import SpanExporter
 
 from sublet.system.errors import StartError
+
+if TYPE_CHECKING:  # the SDK for traces reads variables on import, and fails on bad ones
+    from opentelemetry.sdk.trace.export import SpanExporter
 
 PROTOCOL = "http/protobuf"
 
 
-def span_exporter() -> SpanExporter | None:
+def span_exporter() -> "SpanExporter | None":
     if not _is_wanted("TRACES"):
         return None
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
@@ -22,8 +22,10 @@ from sublet.telemetry import gauges, otlp
 from sublet.telemetry.counters import Counters
 from sublet.telemetry.metering import Metering
 from sublet.telemetry.points import Instrument, Point, Producer
-from sublet.telemetry.traces import Traces
 from sublet.telemetry.utilization import Utilization
+
+if TYPE_CHECKING:
+    from sublet.telemetry.traces import Traces
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +62,12 @@ class Telemetry:
             self._tracing = traces, Backlog(traces.record, WAITING_TRACES)
             reporter.on_story.append(self._tracing[1].add)
 
-    def _build(self, settings: Settings, producer: Producer) -> tuple[Counters, Traces | None]:
-        resource, span_exporter = _resource(settings), otlp.span_exporter()
-        traces = Traces(resource, span_exporter) if span_exporter else None
+    def _build(self, settings: Settings, producer: Producer) -> "tuple[Counters, Traces | None]":
+        resource, traces = _resource(settings), None
+        if span_exporter := otlp.span_exporter():
+            from sublet.telemetry.traces import Traces
+
+            traces = Traces(resource, span_exporter)
         self._registry = CollectorRegistry()
         self._registry.register(producer)
         readers: list[MetricReader] = [
