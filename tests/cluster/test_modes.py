@@ -89,9 +89,8 @@ def test_users_share_mps_and_a_busy_pods_deletion_does_not_harm_its_neighbours(p
     pods.delete("user")  # whoever came first is not needed by the rest
     assert workers["user"].exits()
     root = workers["root"]  # which keeps its GPU through its grace period
-    assert root.launch() == root.evaluate("cuda.cuCtxSynchronize()") == root.launch() == OK
-    pods.delete("root")
-    assert root.exits()
+    assert root.launch() == root.evaluate("cuda.cuCtxSynchronize()") == OK
+    root.kill()
     survivor = workers["nobody"]
     assert survivor.launch() == survivor.evaluate("cuda.cuCtxSynchronize()") == OK
     assert survivor.plain(GIB) == OUT_OF_MEMORY

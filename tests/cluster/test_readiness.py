@@ -213,7 +213,7 @@ def test_under_systemd_a_crash_withdraws_the_node_and_spares_mps():
             "securityContext": {"runAsUser": 65534},
             "command": ["/usr/bin/python3", *service.switchboard.arguments],
         }
-        terms = fraction(GIB, 16 * GIB, mode="sm-sharing")
+        terms = fraction(GIB, 16 * GIB, mode="sm-sharing") | {"sublet/on-reclaim": "terminate"}
         borrower = pods.worker("borrower", terms, container=stranger).holding(13 * GIB)
         assert shared.plain(3 * GIB // 2) == OK
         assert borrower.exits()

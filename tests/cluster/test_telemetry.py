@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -64,7 +65,9 @@ def test_prometheus_answers_every_query_of_the_dashboard(pods, tmp_path):
         daemon.switchboard.workers[-1].kill()
         reclaim(daemon)
         queries = [each for panel in dashboard_queries().values() for each in panel]
-        eventually(lambda: [each for each in queries if not query(each)] == [])
+        with suppress(AssertionError):
+            eventually(lambda: all(map(query, queries)))
+        assert [each for each in queries if not query(each)] == []
         for name in set(re.findall(r"sublet_\w+", (ROOT / "deploy/alerts.yaml").read_text())):
             assert query(name), name
     scrape = Scrape(daemon)
