@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "accounting/ledger.h"
+#include "accounting/refusals.h"
 #include "accounting/sizes.h"
 #include "accounting/slots.h"
 #include "gate/gate.h"
@@ -110,6 +111,7 @@ static bool ask(struct attempt *attempt, const char *verb, char *reply, size_t c
     attempt->has_asked = true;
     if (!attempt->claim.number) attempt->claim = daemon_connect_at_any_cost();
     attempt->lacks_descriptors = !attempt->claim.number && descriptors_ran_out(errno);
+    attempt->is_unheard = !attempt->claim.number && !attempt->lacks_descriptors;
     bool answered =
         daemon_send(&attempt->claim, "%s %d %" PRId64 "\n", verb, attempt->gpu, attempt->bytes) &&
         daemon_receive(&attempt->claim, reply, capacity, &attempt->patience,
@@ -139,6 +141,10 @@ static bool claim(struct attempt *attempt) {
                        "Mi with: it has too many open files"
                      : "the GPU is full, and the daemon did not free %" PRId64 "Mi in time",
                  attempt->bytes / MIB);
+        if (attempt->is_unheard) {
+            tenant.ledger_end->unheard[attempt->gpu].last_bytes = attempt->bytes;
+            tenant.ledger_end->unheard[attempt->gpu].count++;
+        }
         return false;
     }
     char reply[LONGEST_REASON];
@@ -210,7 +216,7 @@ static bool finish(struct attempt *attempt, CUresult result) {
     bool has_claim = attempt->claim.number;
     if (has_claim && result == CUDA_SUCCESS) daemon_send(&attempt->claim, "allocated\n");
     if (!has_claim && attempt->recounted && result == CUDA_ERROR_OUT_OF_MEMORY)
-        daemon_report_refusal(attempt->gpu);
+        refusal_report(attempt);
     drop_claim(attempt);
     return false;
 }

@@ -23,6 +23,8 @@ static _Atomic int64_t *own_account(int gpu) {
     return tenant.ledger->accounts[gpu][own_slot].bytes;
 }
 
+bool ledger_has_slot(void) { return own_slot >= 0; }
+
 _Atomic int64_t *ledger_note(int gpu, enum note note) {
     return &tenant.ledger_end->notes[gpu][own_slot].bytes[note];
 }
@@ -36,6 +38,7 @@ __attribute__((noinline)) static bool take_slot(void) {
     for (int gpu = 0; gpu < gpu_count(); gpu++) {
         for (int kind = 0; kind < KIND_COUNT; kind++) own_account(gpu)[kind] = 0;
         for (int note = 0; note < NOTE_COUNT; note++) *ledger_note(gpu, note) = 0;
+        *ledger_note(gpu, KEEPS_TURNS) = true;
         last_seen[gpu].figure = share_of(gpu)->measured[index];
         last_seen[gpu].peak = 0;
     }

@@ -3,9 +3,14 @@
 import fcntl
 import os
 import resource
+import socket
 
-from sublet.settings import StateDir
+from sublet.settings import Settings, StateDir
 from sublet.system.errors import StartError
+from sublet.system.files import listen_at
+from sublet.system.places import USERS_SOCKET
+
+USERS_BACKLOG = 64  # short, as one user's flood fills it and the others wait behind that
 
 
 def take_state_dir(state: StateDir) -> None:
@@ -27,3 +32,20 @@ def take_state_dir(state: StateDir) -> None:
         raise StartError(f"another sublet daemon is running with {state.root}") from None
     except OSError as error:
         raise StartError(f"cannot use {state.root}: {error.strerror}; set --state-dir") from error
+
+
+def serves_users(settings: Settings) -> bool:
+    """Only root can act on their processes. Under Kubernetes, the room is the scheduler's."""
+    return settings.standalone and os.geteuid() == 0
+
+
+def open_sockets(settings: Settings) -> list[socket.socket]:
+    close_sockets(settings.state)
+    path = settings.state.root / USERS_SOCKET
+    users = [listen_at(path, 0o666, USERS_BACKLOG)] if serves_users(settings) else []
+    return [*users, listen_at(settings.state.control_socket, 0o600)]
+
+
+def close_sockets(state: StateDir) -> None:
+    state.control_socket.unlink(missing_ok=True)
+    (state.root / USERS_SOCKET).unlink(missing_ok=True)
