@@ -42,7 +42,7 @@ def seconds_to_run(release: Release, namespace: str, kind: str, count: int) -> l
 
 
 def preparations() -> list[float]:
-    """In milliseconds, from the kubelet's call to the answer, with the API server's part."""
+    """In milliseconds, from the kubelet's call to the answer, as the daemon logs it."""
     lines = kubectl("logs", f"-n{NAMESPACE}", "daemonset/sublet").splitlines()
     return [each["ms"] for each in map(json.loads, lines) if each["message"] == "prepared"]
 

@@ -14,6 +14,7 @@ from support.collector import Collector, attributes
 from support.prometheus import ROOT, dashboard_queries, needs_prometheus, promtool, scraping
 from support.scenes import reclaim
 from support.scraping import Scrape
+from support.turns import busy, contender
 
 pytestmark = pytest.mark.cluster
 
@@ -59,7 +60,8 @@ def test_prometheus_answers_every_query_of_the_dashboard(pods, tmp_path):
     daemon = pods.daemon
     with scraping(tmp_path, daemon) as query:
         pods.worker("pod", fraction(GIB, 2 * GIB)).holding(0)
-        daemon.tenant("client", GIB, None, "--mode=sm-sharing", gpu=1).holding(0)
+        terms = "--mode=sm-sharing", "--compute-request=20", "--compute-limit=25"
+        busy(contender(daemon, "client", *terms, gpu=1))
         reclaim(daemon)
         eventually(lambda: query("sublet_reclaim_duration_seconds_count"))
         daemon.switchboard.workers[-1].kill()
@@ -83,12 +85,12 @@ def test_a_pod_has_upstreams_three_gauges(pods):
     worker = pods.worker("busy", fraction(GIB, 12 * GIB)).holding(GIB)
     prefix = "gpu_fractioning_gpu_"
 
-    def busy():
+    def is_busy():
         assert worker.launch() == OK
         scrape = Scrape(pods.daemon)
         return scrape.value(f"{prefix}sm_utilization_percent") and scrape
 
-    scrape = eventually(busy)
+    scrape = eventually(is_busy)
     labels = {
         "namespace": "default",
         "pod": pods.name("busy"),

@@ -21,12 +21,15 @@ class Pod:
     deleting: bool
     grace: int = 0  # seconds, once it is being deleted
     gone_by: float = 0  # when that is over, by the API server's clock
+    awaited_claims: tuple[str, ...] = ()  # ResourceClaims made for it alone, until it starts
 
     @classmethod
     def from_json(cls, pod: Json) -> Self:
         metadata, spec = pod["metadata"], pod["spec"]
         containers = [*spec.get("initContainers", ()), *spec["containers"]]
         deletion = metadata.get("deletionTimestamp")
+        status = pod.get("status", {})
+        claims = status.get("resourceClaimStatuses", ()) if status.get("phase") == "Pending" else ()
         return cls(
             uid=metadata["uid"],
             namespace=metadata["namespace"],
@@ -38,6 +41,7 @@ class Pod:
             deleting="deletionTimestamp" in metadata,
             grace=metadata.get("deletionGracePeriodSeconds", 0),
             gone_by=datetime.fromisoformat(deletion).timestamp() if deletion else 0,
+            awaited_claims=tuple(filter(None, (each.get("resourceClaimName") for each in claims))),
         )
 
 

@@ -12,7 +12,7 @@ from sublet.dra import markers
 from sublet.kube.api import Api
 from sublet.kube.devices import name_of
 from sublet.kube.pods import PodWatch
-from sublet.kube.resource_claims import allocation_of
+from sublet.kube.resource_claims import Allocations
 from sublet.node.node import Node
 from sublet.reporting.reports import Notice, announce
 from sublet.system import records
@@ -38,7 +38,7 @@ class Reservation:
 class Reservations:
     def __init__(self, node: Node, api: Api, pods: PodWatch) -> None:
         self._node = node
-        self._api = api
+        self._allocations = Allocations(api, pods)
         self._pods = pods.pods
         self._folder = node.settings.state.reservations
         self._by_uid: dict[str, Reservation] = {}
@@ -77,7 +77,7 @@ class Reservations:
     async def prepare(self, namespace: str, name: str, uid: str) -> list[dict[str, Any]]:
         began = time.monotonic()
         _check_uid(uid)
-        allocation = await allocation_of(self._api, namespace, name, uid)
+        allocation = await self._allocations.of(namespace, name, uid)
         settings, terms = self._node.settings, (allocation.memory, allocation.compute)
         fraction = read_claim(*terms, allocation.parameters, settings.contract)
         while True:
