@@ -1,12 +1,13 @@
 """Both engines on the simulated r615. tests/acceptance has what needs no kubelet."""
 
+from contextlib import closing
 from functools import partial
 
 import pytest
 
 from sublet_simulator import faults
 from support import GIB, OK, OUT_OF_MEMORY, eventually
-from support.cluster import fraction
+from support.cluster import RESOURCES, Pods, api, fraction, new_namespace
 
 pytestmark = pytest.mark.cluster
 
@@ -53,3 +54,25 @@ def test_cap_and_reclaim(start_on_cluster, engine, driver):
     leaks = partial(faults.leaked_limits, pods.daemon.simulator)
     eventually(lambda: all(driver == "615" and not each.cgroup.exists() for each in leaks()))
     assert "the entrypoint ran" not in pods.output("unlimited")
+
+
+def test_two_containers_of_one_claim_each_have_the_drivers_limit_and_share_the_guards(
+    start_on_cluster, request
+):
+    daemon = start_on_cluster("--placement=dra", spec="1x16Gi@615-dmem").daemon
+    selector = {"cel": {"expression": 'device.attributes["sublet"].mode != "closed"'}}
+    kind = {"metadata": {"name": "sublet"}, "spec": {"selectors": [selector]}}
+    api("POST", f"{RESOURCES}/deviceclasses", kind)
+    request.addfinalizer(partial(api, "DELETE", f"{RESOURCES}/deviceclasses/sublet"))
+    with closing(Pods(daemon, new_namespace("pair"), node=None)) as pods:
+        pod = pods.manifest("first", {}, **pods.claim("shared", "2Gi", limit="4Gi"))
+        [main] = containers = pod["spec"]["containers"]
+        containers.append(main | {"name": "side", "command": [*main["command"][:-1], "second"]})
+        api("POST", pods.path, pod)
+        first, second = pods.accept("first").holding(2 * GIB), pods.accept("second").holding(GIB)
+        assert limits(pods) == [(2, 4), (2, 4)]
+        assert second.plain(GIB) == second.past_the_guard(4 * GIB) == OUT_OF_MEMORY
+        for worker, left in ((second, [(2, 4)]), (first, [])):
+            worker.kill()
+            eventually(lambda left=left: limits(pods) == left)
+        eventually(lambda: not list((daemon.state / "reservations").iterdir()))

@@ -12,13 +12,12 @@ from sublet_simulator import faults
 from support import GIB, MIB, OK, OUT_OF_MEMORY, eventually
 from support.chart import NAMESPACE, ROOT, Release, condition_becomes, run, tool
 from support.churn import Churner
-from support.cluster import NODE, Pods, api, apply, kubectl, new_namespace, restart
+from support.cluster import NODE, RESOURCES, Pods, api, apply, kubectl, new_namespace, restart
 from support.stream import pods_starting
 
 pytestmark = pytest.mark.cluster
 
 KEY = "nvidia.com/container.main"
-RESOURCES = "/apis/resource.k8s.io/v1"
 
 
 def follow_the_guide(release):
@@ -85,19 +84,6 @@ def gpus_of(worker):
     return [[sublet_simulator.uuid(0), sublet_simulator.uuid(1)].index(uuid) for uuid in uuids]
 
 
-def claim(pods, name, memory, count=1, compute=None, **parameters):
-    amounts = {"memory": memory} | ({"compute": compute} if compute else {})
-    request = {"deviceClassName": "sublet", "count": count, "capacity": {"requests": amounts}}
-    config = [{"opaque": {"driver": "sublet", "parameters": parameters}}] if parameters else []
-    spec = {"devices": {"requests": [{"name": "share", "exactly": request}], "config": config}}
-    path = f"{RESOURCES}/namespaces/{pods.namespace}/resourceclaims"
-    api("POST", path, {"metadata": {"name": name}, "spec": spec})
-    return {
-        "resourceClaims": [{"name": "gpu", "resourceClaimName": name}],
-        "container": {"resources": {"claims": [{"name": "gpu"}]}},
-    }
-
-
 def never_refused(release):
     return "Refused" not in kubectl("logs", f"-n{NAMESPACE}", "daemonset/sublet")
 
@@ -137,7 +123,22 @@ def test_ten_replicas_fill_two_gpus_and_the_rest_wait(release, pods):
     assert never_refused(release)
 
 
-def test_portions_several_gpus_and_compute_need_only_annotations(release, pods):
+@pytest.fixture
+def larger_gpu_elsewhere():
+    device = {
+        "name": "gpu",
+        "attributes": {"mode": {"string": "closed"}, "sizeMiB": {"int": 80000}},
+    }
+    pool = {"name": "other", "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "sublet", "nodeName": "other", "pool": pool, "devices": [device]}
+    api("POST", f"{RESOURCES}/resourceslices", {"metadata": {"name": "other"}, "spec": spec})
+    yield
+    api("DELETE", f"{RESOURCES}/resourceslices/other")
+
+
+def test_portions_several_gpus_and_compute_need_only_annotations(
+    release, larger_gpu_elsewhere, pods
+):
     compute = {
         "sublet/compute-request": "60",
         "sublet/compute-limit": "80",
@@ -153,7 +154,10 @@ def test_portions_several_gpus_and_compute_need_only_annotations(release, pods):
         capacity // 2 * MIB,
         capacity * 3 // 4 * MIB,
     )
-    assert sorted(gpus_of(wide)) == [0, 1]
+    claims = json.dumps(api("GET", f"{RESOURCES}/namespaces/{pods.namespace}/resourceclaims"))
+    assert '"40000Mi"' in claims  # had it gone to the other node
+    by_hand = pods.worker("by-hand", {}, **pods.claim("pair", "1Gi", count=2))
+    assert sorted(gpus_of(wide)) == sorted(gpus_of(by_hand)) == [0, 1]
     for tenant in (pods.tenant("wide", 0), pods.tenant("wide", 1)):
         terms = ("limit_bytes", "compute_request", "compute_limit", "urgent")
         assert [tenant[term] for term in terms] == [2000 * MIB, 60, 80, True]
@@ -169,7 +173,7 @@ def test_portions_several_gpus_and_compute_need_only_annotations(release, pods):
 
 def test_a_claim_that_pods_share_is_one_budget(release, pods):
     terms = {"limit": "6Gi", "computeLimit": 50, "urgent": True, "onReclaim": "suspend"}
-    shared = claim(pods, "shared", "4Gi", compute="20", **terms)
+    shared = pods.claim("shared", "4Gi", compute="20", **terms)
     first = pods.worker("first", {}, **shared).holding(4 * GIB)
     second = pods.worker("second", {}, **shared).holding(GIB)
     [gpu] = gpus_of(first)
@@ -195,7 +199,7 @@ def test_the_scheduler_follows_modes_drains_and_lost_gpus(release, pods):
     assert modes() == ["any", "closed"]
 
     # Both are there before the node has heard of either.
-    by_hand = claim(pods, "shared", "1Gi", mode="sm-sharing")
+    by_hand = pods.claim("shared", "1Gi", mode="sm-sharing")
     pods.create("sliced", asking("1Gi"), ["sleep", "600"])
     pods.create("shared", {}, ["sleep", "600"], **by_hand)
     [winner] = eventually(lambda: [name for name in ("sliced", "shared") if pods.tenant(name)])
@@ -231,9 +235,9 @@ def test_a_namespace_has_defaults_ceilings_and_a_quota(in_namespace):
         (asking("1Gi", **{"sublet/compute-limit": "60"}), "sublet/max-compute-limit"),
     ):
         assert cause in refusal_of(pods.create, "refused", annotations)
-    assert "sublet/max-request" in refusal_of(claim, pods, "large", "5Gi", computeLimit=9)
-    assert "sublet/max-limit" in refusal_of(claim, pods, "wide", "1Gi", limit="9Gi", computeLimit=9)
-    assert "sublet/max-compute-limit" in refusal_of(claim, pods, "busy", "1Gi")
+    assert "sublet/max-request" in refusal_of(pods.claim, "large", "5Gi", computeLimit=9)
+    assert "sublet/max-limit" in refusal_of(pods.claim, "wide", "1Gi", limit="9Gi", computeLimit=9)
+    assert "sublet/max-compute-limit" in refusal_of(pods.claim, "busy", "1Gi")
     assert "sublet/max-limt" in refusal_of(new_namespace, "typo", **{"sublet/max-limt": "1Gi"})
 
     [gpu] = gpus_of(pods.worker("modest", asking("2Gi")))
@@ -254,11 +258,11 @@ def test_a_bad_value_is_refused_when_the_pod_is_created(pods):
     ):
         assert cause in refusal_of(pods.create, "bad", annotations)
     assert "must not set nodeName" in refusal_of(pods.create, "bad", asking("1Gi"), nodeName=NODE)
-    assert "parameters of sublet are" in refusal_of(claim, pods, "typo", "1Gi", limt="2Gi")
+    assert "parameters of sublet are" in refusal_of(pods.claim, "typo", "1Gi", limt="2Gi")
 
 
 def test_restarts_leave_no_container_uncapped_and_stop_no_tenant(release, pods):
-    shared = claim(pods, "shared", "4Gi")
+    shared = pods.claim("shared", "4Gi")
     steady, sibling = (pods.worker(name, {}, **shared) for name in ("steady", "sibling"))
     churner = Churner(pods.worker("churner", asking(f"{Churner.SIZE // MIB}Mi")))
     [gpu] = gpus_of(steady.holding(2 * GIB))

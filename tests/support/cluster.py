@@ -20,6 +20,7 @@ from support import MIB, eventually
 NODE = "lab-node"
 MARKER = Path("/run/k8s-lab")
 IMAGE = "localhost/busybox:lab"
+RESOURCES = "/apis/resource.k8s.io/v1"
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -159,6 +160,19 @@ class Pods:
             "labels": {"test": self._suffix},
         }
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+    def claim(self, name, memory, count=1, compute=None, **parameters):
+        """Writes a ResourceClaim, and returns the part of a Pod's spec that uses it."""
+        amounts = {"memory": memory} | ({"compute": compute} if compute else {})
+        request = {"deviceClassName": "sublet", "count": count, "capacity": {"requests": amounts}}
+        config = [{"opaque": {"driver": "sublet", "parameters": parameters}}] if parameters else []
+        spec = {"devices": {"requests": [{"name": "share", "exactly": request}], "config": config}}
+        path = f"{RESOURCES}/namespaces/{self.namespace}/resourceclaims"
+        api("POST", path, {"metadata": {"name": name}, "spec": spec})
+        return {
+            "resourceClaims": [{"name": "gpu", "resourceClaimName": name}],
+            "container": {"resources": {"claims": [{"name": "gpu"}]}},
+        }
 
     def unprivileged(self, name, uid):
         """A `container` whose worker runs as that user, and has not even an environment."""
