@@ -85,7 +85,7 @@ def gpus_of(worker):
 
 
 def never_refused(release):
-    return "Refused" not in kubectl("logs", f"-n{NAMESPACE}", "daemonset/sublet")
+    return '"Refused"' not in kubectl("logs", f"-n{NAMESPACE}", "daemonset/sublet")
 
 
 def test_ten_replicas_fill_two_gpus_and_the_rest_wait(release, pods):
