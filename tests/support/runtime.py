@@ -116,7 +116,7 @@ class Runtime:
         self.slice = UNIFIED / f"sublet_test_{secrets.token_hex(4)}.slice"
         self.containers = []
         self.per_event_methods = False  # as from NRI 0.12
-        self.connection = None
+        self.connection = self._doorkeeper = None
         self._listener = socket.create_server(str(self.socket), family=socket.AF_UNIX)
         self._listener.settimeout(30)
 
@@ -131,9 +131,9 @@ class Runtime:
         self.connection.sendall(struct.pack(">IIIIBB", 2, 10, 0, 1, 2, 0))
         return registration
 
-    def configure(self):
+    def configure(self, name="scripted", version="1.0"):
         """Returns the mask of events."""
-        return self.call("Configure", {2: "scripted", 3: "1.0"})[2][0]
+        return self.call("Configure", {2: name, 3: version})[2][0]
 
     def synchronize(self, containers, more=False):
         pods = [container.pod_message() for container in containers]
@@ -143,6 +143,15 @@ class Runtime:
         self.accept()
         self.configure()
         self.synchronize(containers)
+
+    def connect_node(self, containers=()):
+        """A cluster's daemon also posts a doorkeeper, once. It is taken on, and never asked."""
+        self.connect(containers)
+        if not self._doorkeeper:
+            daemons, self.connection = (self.connection, self._streams), None
+            self.connect()
+            self._doorkeeper = self.connection
+            self.connection, self._streams = daemons
 
     def hang_up(self):
         if self.connection:
@@ -212,6 +221,8 @@ class Runtime:
         with suppress(FileNotFoundError):
             self.slice.rmdir()
         self.hang_up()
+        if self._doorkeeper:
+            self._doorkeeper.close()
         self._listener.close()
         shutil.rmtree(self.socket.parent)
 
