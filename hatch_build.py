@@ -1,4 +1,4 @@
-"""Build hook: compiles the guard, the doorkeeper, the simulated driver and the protocols."""
+"""Build hook: compiles the guard, the simulated driver and the protocols."""
 
 import platform
 import subprocess
@@ -31,18 +31,6 @@ def compile_library(output: Path, folders: list[str]) -> None:
     fresh.replace(output)
 
 
-def compile_doorkeeper(folder: Path) -> None:
-    """Static, since the runtime starts it on a host of which nothing is known."""
-    flags = ["-target", f"{platform.machine()}-linux-none", "-static", "-nostdlib"]
-    flags += ["-ffreestanding", "-fno-stack-protector", "-std=gnu11", "-O2", "-s"]
-    flags += ["-Wall", "-Wextra", "-Werror"]
-    fresh, sources = folder / "new-doorkeeper.bin", sorted(folder.glob("doorkeeper_program/*.c"))
-    subprocess.run(
-        [sys.executable, "-m", "ziglang", "cc", *flags, "-o", fresh, *sources], check=True
-    )
-    fresh.replace(folder / "doorkeeper.bin")
-
-
 def compile_protocol(source: Path) -> None:
     output = f"--descriptor_set_out={source.with_suffix('.binpb')}"
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{source.parent}"]
@@ -53,7 +41,6 @@ class CompileHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         for output, folders in LIBRARIES.items():
             compile_library(ROOT / output, folders)
-        compile_doorkeeper(ROOT / "daemon/sublet/nri")
         for protocol in ROOT.glob("daemon/sublet/*/*.proto"):
             compile_protocol(protocol)
         build_data["pure_python"] = False

@@ -14,17 +14,15 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
 
-from sublet.settings import HOST, StateDir
+from sublet.nri.preinstalling import START, preinstall
+from sublet.settings import StateDir
 from sublet.system.cgroups import join_cgroups_of_init
 from sublet.system.files import socket_address, write_atomically
 
 log = logging.getLogger(__name__)
 
-SEEN = "sublet/seen"  # the mark: an annotation that the daemon gives the container
-PLUGIN = "99-sublet-doorkeeper"
 WATCH_SECONDS = 1
 START_SECONDS = 10
 
@@ -53,12 +51,16 @@ class Doorkeeper:
     async def post(self) -> None:
         """Returns once one is on duty. Raises OSError."""
         if not self._is_installed:
-            await asyncio.to_thread(self._install)
-            self._is_installed = True
+            await asyncio.to_thread(self._instruct)
         if self._child:
             self._child.poll()
-        if self._is_on_duty():
-            return
+        if not self._is_on_duty():
+            await self._put_on_duty()
+        if not self._is_installed:
+            await asyncio.to_thread(self._preinstall)
+            self._is_installed = True
+
+    async def _put_on_duty(self) -> None:
         self._child = child = self._start()
         for _ in range(START_SECONDS * 100):
             await asyncio.sleep(0.01)
@@ -70,24 +72,22 @@ class Doorkeeper:
         child.wait()
         raise OSError("the runtime did not take it on")
 
-    def _install(self) -> None:
-        folder, program = self._state.doorkeeper, files(__package__) / "doorkeeper.bin"
+    def _instruct(self) -> None:
+        folder = self._state.doorkeeper
         folder.mkdir(0o700, exist_ok=True)
         (folder / "on-duty").touch()
-        _keep(folder / "prefix", self._prefix.encode(), 0o600)
-        _keep(folder / PLUGIN, program.read_bytes(), 0o700)
-        plugins = HOST / self._plugins.relative_to("/")
+        write_atomically(folder / "prefix", self._prefix.encode(), sync=True)
+
+    def _preinstall(self) -> None:
         try:
-            plugins.mkdir(parents=True, exist_ok=True)
-            _keep(plugins / f"{PLUGIN}.state", os.fsencode(self._state.root), 0o600)
-            _keep(plugins / PLUGIN, program.read_bytes(), 0o700)
+            preinstall(self._plugins, self._state.root)
         except OSError as error:
             log.warning(
-                "%s cannot be written (%s), so a fractional container can start with no cap just "
-                "after the runtime does; set --nri-plugin-dir and the runtime's own setting to a "
-                "folder that can",
+                "the doorkeeper cannot be put in %s (%s), so a fractional container can start "
+                "with no cap just after the runtime does; set --nri-plugin-dir and the runtime's "
+                "own setting to a folder that can be written",
                 self._plugins,
-                error.strerror,
+                error,
             )
 
     def _is_on_duty(self) -> bool:
@@ -103,8 +103,8 @@ class Doorkeeper:
             connection.setblocking(False)
             connection.connect(address)
             child = subprocess.Popen(
-                [self._state.doorkeeper / PLUGIN, self._state.root],
-                env={"NRI_PLUGIN_SOCKET": str(connection.fileno())},
+                [sys.executable, "-Xutf8", "-c", START, self._state.root, "--leave-container"],
+                env={**os.environ, "NRI_PLUGIN_SOCKET": str(connection.fileno())},
                 pass_fds=[connection.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -115,13 +115,6 @@ class Doorkeeper:
         with suppress(ProcessLookupError):
             join_cgroups_of_init(child.pid)
         return child
-
-
-def _keep(path: Path, content: bytes, mode: int) -> None:
-    """A runtime does not start if an executable among its plugins is a draft, or is cut short."""
-    if not path.exists() or path.read_bytes() != content:
-        write_atomically(path, content, sync=True)
-    path.chmod(mode)
 
 
 if __name__ == "__main__":  # the chart does this before it replaces a release that had none

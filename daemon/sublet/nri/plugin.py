@@ -24,9 +24,7 @@ HANDSHAKE_SECONDS = 10
 # A runtime without validation says so only by hanging up, which a restart can do once as well.
 VALIDATION_TRIES = 2
 
-_EVENTS = {"CreateContainer": 4, "StartContainer": 6, "StopContainer": 10, "RemoveContainer": 11}
-_VALIDATE = 14
-_FAILED_PRECONDITION, _UNIMPLEMENTED, _INTERNAL = 9, 12, 13
+_VALIDATE = "ValidateContainerAdjustment"
 
 
 class Containers(Protocol):
@@ -91,7 +89,7 @@ class Plugin:
             if not peer_of(writer.get_extra_info("socket")).pid:
                 raise OSError("the runtime is outside our PID namespace; the Pod needs hostPID")
             self._snapshot = messages.Snapshot()
-            writer.write(_registration())
+            writer.write(messages.registration(NAME, INDEX))
             async with asyncio.timeout(HANDSHAKE_SECONDS) as handshake:
                 decoder = framing.Decoder()
                 while data := await reader.read(1 << 20):
@@ -111,25 +109,21 @@ class Plugin:
                 raise OSError(f"registration refused: {status.message}")
         if message.kind != framing.REQUEST:
             return b""
-        request, response = messages.Request.FromString(message.body), messages.Response()
+        request = messages.Request.FromString(message.body)
         try:
             reply = await self._call(request.method, request.payload)
-            if reply is None:
-                response.status.code = _UNIMPLEMENTED
-            else:
-                response.payload = reply.SerializeToString()
+            is_known = reply is not None
+            response = (
+                messages.success(reply) if is_known else messages.failure(messages.UNIMPLEMENTED)
+            )
         except RefusedError as refusal:
-            response.status.code = _FAILED_PRECONDITION
-            response.status.message = f"sublet: {refusal}"
+            response = messages.failure(messages.FAILED_PRECONDITION, f"sublet: {refusal}")
         except DecodeError:
             raise
         except Exception as error:  # hanging up would start the container with no cap
             log.exception("%s failed", request.method)
-            response.status.code, response.status.message = _INTERNAL, f"sublet: {error!r}"
-        body = response.SerializeToString()
-        return framing.encode(
-            framing.Message(message.service, message.stream, framing.RESPONSE, body)
-        )
+            response = messages.failure(messages.INTERNAL, f"sublet: {error!r}")
+        return messages.reply_to(message, response)
 
     async def _call(self, method: str, payload: bytes) -> Any:
         if method == "Configure":
@@ -138,19 +132,22 @@ class Plugin:
             return self._synchronize(messages.Snapshot.FromString(payload))
         if method == "StateChange":
             event = messages.StateChange.FromString(payload)
-            name = next((name for name, number in _EVENTS.items() if number == event.event), "")
-            return await self._on_event(name, event)
-        if method in _EVENTS:
-            return await self._on_event(method, messages.ContainerEvent.FromString(payload))
+            names = (name for name, number in messages.EVENTS.items() if number == event.event)
+            return await self._on_event(next(names, ""), event)
         # Approving is enough: the point is that a validator's silence fails the creation.
-        return messages.Empty() if method in ("ValidateContainerAdjustment", "Shutdown") else None
+        if method in (_VALIDATE, "Shutdown"):
+            return messages.Empty()
+        if method in messages.EVENTS:
+            return await self._on_event(method, messages.ContainerEvent.FromString(payload))
+        return None
 
     def _configure(self, configuration: Any) -> Any:
         self.runtime = f"{configuration.runtime_name} {configuration.runtime_version}"
         self._containers.configure(self.runtime)
         self._configured = True
-        events = [*_EVENTS.values(), *([_VALIDATE] if self._validates else [])]
-        return messages.Subscription(events=sum(1 << (event - 1) for event in events))
+        return messages.subscription(
+            name for name in messages.EVENTS if name != _VALIDATE or self._validates
+        )
 
     def _synchronize(self, piece: Any) -> Any:
         self._snapshot.MergeFrom(piece)
@@ -168,13 +165,3 @@ class Plugin:
         elif name in ("StopContainer", "RemoveContainer"):
             self._containers.stop(event.container)
         return messages.Empty()
-
-
-def _registration() -> bytes:
-    request = messages.Request(
-        service="nri.pkg.api.v1alpha1.Runtime",
-        method="RegisterPlugin",
-        payload=messages.Registration(name=NAME, index=INDEX).SerializeToString(),
-    )
-    body = request.SerializeToString()
-    return framing.encode(framing.Message(framing.RUNTIME_SERVICE, 1, framing.REQUEST, body))

@@ -6,7 +6,7 @@ from typing import Any
 from sublet.guard.own_preloads import PODS_PRELOAD_FILE, PRELOAD_FILE
 from sublet.node.injection import Injection, Mount
 from sublet.nri import messages
-from sublet.nri.doorkeeper import SEEN
+from sublet.nri.doorkeeping import SEEN
 
 
 def passed_over() -> Any:
