@@ -173,6 +173,6 @@ def test_the_chart_names_this_release():
 
 def test_the_examples_pass_the_check():
     result = run(*SUBLET, "check", *sorted((ROOT / "deploy/examples").iterdir()))
-    assert len(result.stdout.splitlines()) == 5
+    assert len(result.stdout.splitlines()) == 6
     [warning] = result.stderr.splitlines()
     assert "half-a-gpu" in warning and "KAI Scheduler's key" in warning

@@ -62,14 +62,14 @@ class Daemon:
         deeds = Deeds(node, self.survey, orders, self.mps)
         self.enforcer = Enforcer(node, self.survey, deeds, staging)
         GuardSockets(node, self.survey, self.enforcer, self.mps, orders)
+        metering = Metering()
+        metering.follow(node, self.survey)
         self.orchestration = Orchestration(
-            self.admission, node, nvml, self.survey, self.lifetimes, self.mps
+            self.admission, node, nvml, self.survey, self.lifetimes, self.mps, metering
         )
         self.readiness = self.orchestration.readiness
         self.history = History(settings.state, node.reporter, bool(settings.simulate))
-        self.telemetry = Telemetry(self.readiness, nvml)
-        metering = Metering()
-        metering.follow(node, self.survey)
+        self.telemetry = Telemetry(self.readiness, nvml, metering)
         self.bookkeeping = Bookkeeping(node, metering)
         self.commands = Commands(node, self.admission, self.survey, self.lifetimes)
         self.devices = Devices(node, self.commands, self.lifetimes)

@@ -16,6 +16,8 @@ from sublet.sources.first_terms import FirstTerms
 from sublet.sources.pod_changes import PodChanges
 from sublet.sources.stranded import Stranded
 from sublet.sources.terms import Terms
+from sublet.telemetry.metering import Metering
+from sublet.telemetry.pod_status import PodStatus
 
 
 class Kubernetes:
@@ -26,6 +28,7 @@ class Kubernetes:
         containers: Containers,
         admission: Admission,
         lifetimes: Lifetimes,
+        metering: Metering,
     ) -> None:
         self._readiness = readiness
         self._node = node = readiness.node
@@ -35,6 +38,7 @@ class Kubernetes:
         terms.first = self._first = FirstTerms(node, cluster.watch)
         PodChanges(cluster.watch, terms, admission, readiness.survey, lifetimes, readiness.mps)
         containers.on_drained_gpu.append(Stranded(node, cluster.api, self._first).add)
+        self._pod_status = PodStatus(node, cluster.api, metering.peak)
         assert settings.nri_socket
         self._doorkeeper = Doorkeeper(
             settings.state, settings.nri_socket, settings.nri_plugin_dir, settings.contract.prefix
@@ -54,6 +58,7 @@ class Kubernetes:
         yield self._cluster.events.run()
         yield self._cluster.condition.follow(self._verdict)
         yield self._first.run()
+        yield self._pod_status.run()
         yield self._doorkeeper.run(lambda: bool(plugin and not plugin.fault))
         if self._driver:
             yield from self._driver.loops()
@@ -64,7 +69,7 @@ class Kubernetes:
         await self._cluster.leave()
 
     def _check_doorkeeper(self) -> Check:
-        fix = "Run the daemon as root, with a state folder that allows exec."
+        fix = "Run the daemon as root, with a state folder that can be written."
         return Check("doorkeeper", "NoDoorkeeper", self._doorkeeper.fault, fix)
 
     def _verdict(self) -> Verdict:

@@ -18,6 +18,7 @@ from sublet.services.lifetimes import Lifetimes
 from sublet.services.mps import Mps
 from sublet.sources.containers import Containers
 from sublet.sources.terms import Terms
+from sublet.telemetry.metering import Metering
 
 if TYPE_CHECKING:
     from sublet.app.kubernetes import Kubernetes
@@ -32,6 +33,7 @@ class Orchestration:
         survey: Survey,
         lifetimes: Lifetimes,
         mps: Mps,
+        metering: Metering,
     ) -> None:
         self._node, settings = node, node.settings
         self._discovery = Discovery(node, nvml)
@@ -50,7 +52,7 @@ class Orchestration:
             from sublet.app import kubernetes
 
             self._kubernetes = kubernetes.Kubernetes(
-                self.readiness, terms, containers, admission, lifetimes
+                self.readiness, terms, containers, admission, lifetimes, metering
             )
 
     def begin(self) -> None:

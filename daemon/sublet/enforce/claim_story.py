@@ -78,7 +78,7 @@ class ClaimStory:
             f"{format_size(holding.kept)} of {self._gpu} on a request of "
             f"{format_size(holding.request)}, and {self._claimant.name_for(subject)} needed "
             f"{self._size} of its own request. Raise the request to keep that much. "
-            f"Details: sublet explain {self.story.id}"
+            f"{subject.details(self.story.id)}"
         )
 
     def begin(
@@ -157,7 +157,7 @@ class ClaimStory:
         self.story.attributes["guarantee_broken"] = denial.breaks_guarantee
         self._reporter.notice(Notice("ClaimDenied", text, self.story.subject, self.story.id))
         self._reporter.finish(self.story, "denied", text)
-        return f"{text}. Details: sublet explain {self.story.id}"
+        return f"{text}. {self._claimant.details(self.story.id)}"
 
     def abandoned(self) -> None:
         self._close_step()

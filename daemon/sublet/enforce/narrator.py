@@ -146,7 +146,7 @@ class Narrator:
     def _not_resumed(self, subject: Subject, cause: NotResumed) -> tuple[str, Ending]:
         story = Story(Kind.RETURN, subject)
         step = story.step("terminate", f"ended while suspended: {cause.why}", subject)
-        why = f"{step.text}. Details: sublet explain {story.id}"
+        why = f"{step.text}. {subject.details(story.id)}"
 
         def ending(error: str | None) -> None:
             step.attributes["action"] = "failed" if error else "terminate"
@@ -195,5 +195,5 @@ def _watchdog_story(subject: Subject, cause: OverLimit, pids: tuple[int, ...]) -
         "in a way that the guard could not refuse"
     )
     story.step("over limit", facts)
-    remedy = f"Raise the limit. Details: sublet explain {story.id}"
+    remedy = f"Raise the limit. {subject.details(story.id)}"
     return story, f"ended for going over the limit: {facts}. {remedy}"

@@ -31,3 +31,11 @@ class Subject:
         if own and not (self.container and self.container.namespace == own.namespace):
             return "a tenant outside this namespace"
         return self.name
+
+    def details(self, story_id: str) -> str:
+        """Where its owner can read more. A Pod's owner has no way onto the node."""
+        command = f"sublet explain {story_id}"
+        if self.container:
+            pod = f"-n {self.container.namespace} {self.container.pod}"
+            command = f"kubectl sublet explain {pod}, or on the node {command}"
+        return f"Details: {command}"

@@ -35,8 +35,8 @@ UP = Instrument("sublet.up", "", "1, with the name of the node")
 
 
 class Telemetry:
-    def __init__(self, readiness: Readiness, nvml: Nvml) -> None:
-        node, survey, metering = readiness.node, readiness.survey, Metering()
+    def __init__(self, readiness: Readiness, nvml: Nvml, metering: Metering) -> None:
+        node, survey = readiness.node, readiness.survey
         reporter = node.reporter
         self.utilization = Utilization(node, survey, nvml, readiness.mps)
         up = Point(UP, {"node": node.settings.node_name}, 1)
@@ -51,10 +51,7 @@ class Telemetry:
             with otlp.hiding("OTEL_"):
                 counters, traces = self._build(node.settings, producer)
 
-        node.tenants.on_arrival.append(metering.arrive)
-        node.tenants.on_departure.append(metering.depart)
-        survey.on_reading.append(metering.measure)
-        reporter.on_refused_allocation += [metering.count_refusal, counters.count_refusal]
+        reporter.on_refused_allocation.append(counters.count_refusal)
         reporter.on_story.append(counters.count_story)
 
         self._tracing: tuple[Traces, Backlog] | None = None

@@ -36,15 +36,15 @@ imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 tolerations: {{ toJson .Values.tolerations }}
 {{- end }}
 
-{{/* CEL: nothing differs between the variables `old` and `new` but the condition of that type. */}}
-{{- define "sublet.onlyCondition" -}}
+{{/* CEL: nothing differs between the variables `old` and `new` but the conditions of those types. */}}
+{{- define "sublet.onlyConditions" -}}
 [[variables.new, variables.old], [variables.old, variables.new]].all(pair,
   pair[0].metadata.all(key, key in ['managedFields', 'generation'] ||
     key in pair[1].metadata && pair[0].metadata[key] == pair[1].metadata[key]) &&
   pair[0].status.all(key, key == 'conditions' ||
     key in pair[1].status && pair[0].status[key] == pair[1].status[key]) &&
   pair[0].status.?conditions.orValue([]).all(condition,
-    condition.type == '{{ . }}' || condition in pair[1].status.?conditions.orValue([])))
+    condition.type in {{ toJson . }} || condition in pair[1].status.?conditions.orValue([])))
 {{- end }}
 
 {{/* A quantity of memory in MiB, rounded up. */}}

@@ -22,7 +22,7 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [request.name]
       reason: Forbidden
       message: sublet may update only the Node that its token is bound to
-    - expression: {{ include "sublet.onlyCondition" "gpu-fractioning.nvidia.com/Ready" | toJson }}
+    - expression: {{ include "sublet.onlyConditions" (list "gpu-fractioning.nvidia.com/Ready") | toJson }}
       reason: Forbidden
       message: sublet may change only its own condition
 ---

@@ -42,9 +42,10 @@ spec:
           [oldObject.spec.?nodeName.orValue('')]
       reason: Forbidden
       message: sublet may update only Pods of the Node that its token is bound to
-    - expression: {{ include "sublet.onlyCondition" "DisruptionTarget" | toJson }}
+    {{- $ours := list "DisruptionTarget" "sublet/Borrowing" "sublet/Parked" "sublet/OnGpu" }}
+    - expression: {{ include "sublet.onlyConditions" $ours | toJson }}
       reason: Forbidden
-      message: sublet may change only the condition DisruptionTarget
+      message: sublet may change only the condition DisruptionTarget and its own
     # That is how it fails a Pod which was bound to a drained GPU.
     - expression: >-
         variables.new.spec == variables.old.spec ||
