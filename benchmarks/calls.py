@@ -4,12 +4,14 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import caps
 import click
-from harness import compile_calls, peer_option, running_daemon, spread
+from harness import compile_calls, difference, peer_option, running_daemon, spread
 from turns import TENANTS, Group
 
 
 def measure(node: Any, peer: Path | None, live: int, count: int, rounds: int) -> None:
+    caps.prove(node, peer)
     program = compile_calls(node.folder)
     groups = [Group(node, [program, str(live)], TENANTS, peer) for _ in range(count)]
     [workloads, *_] = [group.until_ready() for group in groups]
@@ -19,7 +21,7 @@ def measure(node: Any, peer: Path | None, live: int, count: int, rounds: int) ->
         print(f"{workload}, {live:,} live: bare {spread(bare)} ns")
         for name in sorted(results[0][0].keys() - {"bare"}):
             added = [statistics.median(c[name] - c["bare"] for c in r) for r in results]
-            print(f"  {name:10}adds {spread(added)}", flush=True)
+            print(f"  {name:10}adds {difference(added, '+,.0f')}", flush=True)
     node.end_tenants()
 
 

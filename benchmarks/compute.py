@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import caps
 import click
 import pytorch
 from harness import GIB, peer_option, peer_variables, running_daemon
@@ -142,6 +143,7 @@ def main(
 ) -> None:
     parts, kinds = parts or tuple(PARTS), ("eager", "graph")
     with running_daemon("1x80Gi" if simulate else None) as node:
+        caps.prove(node, peer)
         bench = Bench(node, simulate, seconds, spilled)
         if "urgent" in parts:
             for case in itertools.product(("time-slicing", "sm-sharing"), kinds, kinds):

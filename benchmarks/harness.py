@@ -72,11 +72,14 @@ def spread(values: list[float], digits: int = 0) -> str:
     return f"{median:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
 
 
-def median_within(values: list[float], form: str) -> str:
+def difference(values: list[float], form: str, none: float = 0) -> str:
     """The median, and its 95% confidence interval, which assumes no distribution."""
     ranked, count = sorted(values), len(values)
     below, outside = 0, 0
     while (below := below + math.comb(count, outside)) <= 2**count // 40:
         outside += 1
     low, high = ranked[max(0, outside - 1)], ranked[-max(1, outside)]
-    return f"{statistics.median(values):{form}} ({low:{form}} to {high:{form}})"
+    if not outside:
+        return f"{statistics.median(values):{form}}, from too few rounds to tell it from noise"
+    figure = "not measurable" if low <= none <= high else f"{statistics.median(values):{form}}"
+    return f"{figure} [{low:{form}} to {high:{form}}]"

@@ -15,7 +15,7 @@ from sublet.services.mps_minder import daemon_pid
 from sublet.settings import StateDir
 from support import eventually
 from support.chart import NAMESPACE, Release, condition_becomes
-from support.cluster import NODE, Pods, api, kubectl, new_namespace
+from support.cluster import Pods, api, kubectl, new_namespace
 
 KINDS = {"no fraction": {}, "fraction": {"nvidia.com/container.main.gpu-memory.request": "256Mi"}}
 
@@ -63,7 +63,6 @@ def describe(values: list[float], unit: str) -> str:
 @click.option("--rounds", default=10, help="How often one Pod is started by itself.")
 @click.option("--crowd", default=50, help="How many are started at once.")
 def main(rounds: int, crowd: int) -> None:
-    kubectl("label", "--overwrite", "node", NODE, "nvidia.com/gpu.present=true")
     release = Release()
     try:
         release.install("--set=placement=dra")
@@ -83,7 +82,6 @@ def main(rounds: int, crowd: int) -> None:
     finally:
         with redirect_stdout(io.StringIO()):
             release.close()
-        kubectl("label", "node", NODE, "nvidia.com/gpu.present-")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import caps
 import click
-from harness import median_within, peer_option, running_daemon, spread
+from harness import difference, peer_option, running_daemon, spread
 from turns import TENANTS, Group
 
 PROGRAM = [sys.executable, str(Path(__file__).with_name("pytorch_workloads.py"))]
@@ -16,6 +17,7 @@ ROUNDS = {"training": 4, "inference": 20}
 
 
 def measure(node: Any, kind: str, peer: Path | None, batches: int) -> None:
+    caps.prove(node, peer)
     bare: dict[str, list[float]] = defaultdict(list)
     ratios: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(batches):
@@ -31,7 +33,7 @@ def measure(node: Any, kind: str, peer: Path | None, batches: int) -> None:
     for workload, rates in bare.items():
         print(f"{kind}, {workload}: bare {spread(rates, 1)} steps a second, {len(rates)} groups")
         for name, values in sorted(ratios[workload].items()):
-            print(f"  {name:10}{median_within(values, '.3f')} of bare", flush=True)
+            print(f"  {name:10}over bare: {difference(values, '.3f', none=1)}", flush=True)
 
 
 @click.command(help=__doc__)

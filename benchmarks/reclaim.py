@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 import click
-from harness import GIB, median_within, running_daemon, spread
+from harness import GIB, difference, running_daemon, spread
 
 # Both run in the owner's own process, so the same clock times them.
 TIMERS = """
@@ -64,7 +64,7 @@ def compare(node: Any, owners: dict[str, Any], count: int, rounds: int) -> None:
     print(f"{count} victims, {rounds} rounds, in ms")
     for part, title in enumerate(("in all", "after the last exit")):
         ours, floor = ([each[part] for each in times[how]] for how in owners)
-        over = median_within([a - b for a, b in zip(ours, floor, strict=True)], "+.1f")
+        over = difference([a - b for a, b in zip(ours, floor, strict=True)], "+.1f")
         tail = percentile_99(ours) - percentile_99(floor)
         print(f"  {title}: sublet {spread(ours)}, floor {spread(floor)}")
         print(f"    over the floor: p50 {over}, p99 {tail:+.0f}", flush=True)

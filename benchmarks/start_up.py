@@ -4,11 +4,12 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
+import caps
 import click
 from harness import (
     GIB,
     compile_calls,
-    median_within,
+    difference,
     peer_option,
     peer_variables,
     running_daemon,
@@ -32,6 +33,7 @@ def slowest_start_ms(program, count, variables):
 @click.option("--rounds", default=24, help="With one process; a quarter as many with 16.")
 def main(peer: Path | None, rounds: int) -> None:
     with running_daemon() as node:
+        caps.prove(node, peer)
         program = compile_calls(node.folder)
         variants = {"bare": (node.outsider(), {}), "sublet": (node.tenant("starts", LIMIT), {})}
         if peer:
@@ -48,7 +50,7 @@ def main(peer: Path | None, rounds: int) -> None:
             print(f"slowest of {count}, {repeats} rounds: bare {spread(bare)} ms")
             for name, values in sorted(times.items()):
                 added = [after - before for before, after in zip(bare, values, strict=True)]
-                print(f"  {name:8}{median_within(added, '+,.0f')}", flush=True)
+                print(f"  {name:8}{difference(added, '+,.0f')}", flush=True)
 
 
 if __name__ == "__main__":
