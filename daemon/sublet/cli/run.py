@@ -47,7 +47,7 @@ def _to_absolute(_context: click.Context, _option: click.Parameter, path: Path) 
     default="127.0.0.1:2112",
     callback=_to_address,
     metavar="HOST:PORT",
-    help="Where /healthz, /readyz and /metrics are served.",
+    help="Where the page, /healthz, /readyz and /metrics are served.",
 )
 @node_name_option
 @kubeconfig_option

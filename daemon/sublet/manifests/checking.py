@@ -185,7 +185,7 @@ def _check_pod(pod: Fields, owner: str, rules: Rules) -> Iterator[Finding]:
     for reading in readings.values():
         errors += reading.refusals
         warnings += [f"{fault} (passed over under --fail-open)" for fault in reading.forgiven]
-    errors += scheduling.bad_values(annotations, names)
+    errors += scheduling.bad_values(annotations, names, rules.placement)
     kai_key = next((key for key in (KAI_PORTION, KAI_MEMORY) if key in annotations), None)
     has_no_size = all(reading == Reading() for reading in readings.values())
     if has_no_size and not warnings and not kai_key:

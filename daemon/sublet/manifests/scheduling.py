@@ -37,12 +37,14 @@ class PodSpec:
         return KAI_PORTION in self.annotations or KAI_MEMORY in self.annotations
 
 
-def bad_values(annotations: Mapping[str, str], containers: Collection[str]) -> Iterator[str]:
-    portion = _portion(annotations.get(KAI_PORTION, ""))
+def bad_values(
+    annotations: Mapping[str, str], containers: Collection[str], placement: Placement
+) -> Iterator[str]:
+    portion = _portion(annotations.get(KAI_PORTION, ""), placement)
     for key in (KAI_PORTION, KAI_PORTION_LIMIT):
-        if key in annotations and not _portion(text := annotations[key]):
-            yield f"{key}: invalid portion {quote(text)}: {_fix_portion(text)}"
-    limit = _portion(annotations.get(KAI_PORTION_LIMIT, ""))
+        if key in annotations and not _portion(text := annotations[key], placement):
+            yield f"{key}: invalid portion {quote(text)}: {_fix_portion(text, placement)}"
+    limit = _portion(annotations.get(KAI_PORTION_LIMIT, ""), placement)
     if limit and (KAI_PORTION not in annotations or (portion and limit <= portion)):
         yield f"{KAI_PORTION_LIMIT} needs a smaller {KAI_PORTION} beside it"
     for key, what in ((KAI_MEMORY, "MiB, such as '3500'"), (NUM_DEVICES, "GPUs, such as '2'")):
@@ -54,17 +56,19 @@ def bad_values(annotations: Mapping[str, str], containers: Collection[str]) -> I
         yield f"{KAI_TARGET}: the Pod has no container named {quote(name)}"
 
 
-def _portion(text: str) -> float | None:
-    return float(text) if _NUMBER.fullmatch(text) and 0 < float(text) < 1 else None
+def _portion(text: str, placement: Placement) -> float | None:
+    """KAI takes no portion of 1. Under DRA it is the only safe way to a whole GPU."""
+    value = float(text) if _NUMBER.fullmatch(text) else 0
+    return value if 0 < value < 1 or (value == 1 and placement is Placement.DRA) else None
 
 
-def _fix_portion(text: str) -> str:
+def _fix_portion(text: str, placement: Placement) -> str:
     number = text.strip().removesuffix("%").strip().replace(",", ".")
     value = float(number) if _NUMBER.fullmatch(number) else 0
     value /= 100 if "%" in text or value >= 2 else 1
-    if value == 1:
+    if value == 1 and placement is Placement.ANNOTATIONS:
         return f"for a whole GPU, ask for the resource {WHOLE_GPUS}"
-    if 0 < value < 1:
+    if 0 < value <= 1:
         return f"did you mean '{value:g}'?"
     return "write a number above 0 and below 1, such as '0.5'"
 

@@ -41,10 +41,11 @@ def run(*arguments, text=None):
         (pod({}, {"nvidia.com/gpu": 1}, schedulerName=None), "annotations", None),
         (pod({REQUEST: "6Gi", SECOND: "1Gi"}, schedulerName=None), "dra", None),
         (pod({"gpu-fraction": "0.5"}, schedulerName=None), "dra", None),
+        (pod({"gpu-fraction": "1"}, schedulerName=None), "dra", None),
         (pod({REQUEST: "6Gi"}), "dra", "remove schedulerName"),
         (pod({REQUEST: "6Gi"}, schedulerName=None, nodeName="a"), "dra", "nodeName"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_pod_that_no_scheduler_would_place_fails_only_under_strict(manifest, placement, cause):
     assert run("-", f"--placement={placement}", text=manifest).exit_code == 0
