@@ -26,7 +26,7 @@ pytestmark = pytest.mark.cluster
 
 DEVICES = "nvidia.com/container.main.gpus.devices"
 UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
-GPU_LABELS = ["nvidia.com/gpu.present", "nvidia.com/gpu.deploy.client"]
+DRIVER_CLIENT = "nvidia.com/gpu.deploy.client"
 CRD = "crd/gpufractioningconfigs.gpu-fractioning.kai.scheduler"
 ALICE = ["--as=alice", "--as-group=system:masters"]  # RBAC lets her do anything
 
@@ -36,14 +36,14 @@ def installation():
     """Release 8b330cf, which the first test upgrades."""
     release = Release()
     try:
-        kubectl("label", "--overwrite", "node", NODE, *(f"{key}=true" for key in GPU_LABELS))
+        kubectl("label", "--overwrite", "node", NODE, f"{DRIVER_CLIENT}=true")
         release.install_released(
             unpack_release(release.folder / "old", release.venv / "bin/python")
         )
         kubectl("rollout", "status", f"-n{NAMESPACE}", "daemonset/sublet", "--timeout=60s")
         yield release
     finally:
-        kubectl("label", "node", NODE, *(f"{key}-" for key in [*GPU_LABELS, UPGRADE_STATE]))
+        kubectl("label", "node", NODE, f"{DRIVER_CLIENT}-", f"{UPGRADE_STATE}-")
         release.close()
         kubectl("delete", CRD, f"namespace/{NAMESPACE}", "--ignore-not-found", "--wait=false")
 
@@ -110,7 +110,7 @@ def test_the_node_the_config_and_the_pod_turn_ready(release):
     assert "simulated" in condition()["message"]
     kubectl("wait", "gpufractioningconfig/default", "--for=condition=Ready")
     kubectl("wait", "pods", f"-n{NAMESPACE}", "--all", "--for=condition=Ready")
-    assert GPU_LABELS[1] in release.pods()[0]["spec"]["nodeSelector"]
+    assert DRIVER_CLIENT in release.pods()[0]["spec"]["nodeSelector"]
     where = release.execute_in_pod("python3", "-c", "import sublet; print(sublet.__file__)")
     assert where.stdout.startswith(str(release.venv))
 

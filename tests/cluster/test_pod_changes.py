@@ -41,6 +41,9 @@ def test_a_running_tenant_follows_its_limit_and_keeps_its_request(pods):
     assert "limit 8Gi" in pods.event("job", "LimitChanged")
     assert "request stays 2Gi, not 3Gi" in pods.event("job", "NoEffect")
 
+    pods.annotate("job", "sublet/compute-limit", "40")
+    eventually(lambda: pods.tenant("job")["compute_limit"] == 40)
+
     pods.annotate("job", f"{KEY}.limit", "3Gi")
     eventually(lambda: terms() == (2, 3))
     assert worker.plain(2 * MIB) == OUT_OF_MEMORY

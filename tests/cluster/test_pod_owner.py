@@ -20,13 +20,11 @@ pytestmark = pytest.mark.cluster
 def release():
     release = Release()
     try:
-        kubectl("label", "--overwrite", "node", NODE, "nvidia.com/gpu.present=true")
-        release.install("--set=options.simulate=1x2Gi", "--set=options.returnDelay=0.1")
+        release.install("--set=options.simulate=1x2Gi", "--set-json=options.returnDelay=0.1")
         condition_becomes("True", "AllDaemonsReady")
         yield release
     finally:
         release.close()
-        kubectl("label", "node", NODE, "nvidia.com/gpu.present-")
 
 
 @pytest.fixture
@@ -46,7 +44,7 @@ def as_owner_of(pods, release, tmp_path):
     config = kubeconfig_of("default", tmp_path / "kubeconfig", here)
     kubectl("config", "set-context", "--current", here, f"--kubeconfig={config}")
     path = f"{release.venv}/bin:{os.environ['PATH']}"
-    variables = os.environ | {"KUBECONFIG": str(config), "PATH": path, "COLUMNS": "500"}
+    variables = os.environ | {"KUBECONFIG": str(config), "PATH": path}
     return lambda line, **options: run(*shlex.split(line), env=variables, **options)
 
 
@@ -83,7 +81,7 @@ def test_an_owner_sees_that_they_borrow_are_next_and_were_parked(release, teams,
     eventually(lambda: conditions(ours, "ranker")["sublet/Borrowing"]["status"] == "True", 30)
     _, row = ask(top).stdout.splitlines()
     assert row.split()[-3:] == ["next", "0", f"{ours.name('ranker')}/main"]
-    assert "is the next to give it back" in ask(explain).stdout
+    assert "is the next to give it back" in " ".join(ask(explain).stdout.split())
     assert ranker.plain(8 * UNIT) == OUT_OF_MEMORY
     assert "limit" in ours.event("ranker", "AllocationRefused")
 
@@ -93,7 +91,7 @@ def test_an_owner_sees_that_they_borrow_are_next_and_were_parked(release, teams,
     assert (parked["status"], parked["reason"]) == ("True", "Spilled")
     assert "a tenant outside this namespace needed" in parked["message"]
     advice = re.search(r"Details: (.*?),", ours.event("ranker", "Spilled"))[1]
-    story = ask(advice).stdout
+    story = " ".join(ask(advice).stdout.split())
     assert all(word in story for word in ("Parked: main has", "Spilled:", "AllocationRefused:"))
     assert theirs.namespace not in story + ask(f"{top} --json").stdout
     assert "forbidden" in ask(f"{top} --all-namespaces", check=False).stderr

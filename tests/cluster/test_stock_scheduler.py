@@ -36,12 +36,10 @@ def release():
     release = Release()
     try:
         kubectl("delete", "namespace", NAMESPACE, "--ignore-not-found")
-        kubectl("label", "--overwrite", "node", NODE, "nvidia.com/gpu.present=true")
         assert "GPU 1" in follow_the_guide(release)
         yield release
     finally:
         release.close()
-        kubectl("label", "node", NODE, "nvidia.com/gpu.present-")
 
 
 @pytest.fixture

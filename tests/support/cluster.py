@@ -72,9 +72,13 @@ def new_namespace(name, **annotations):
 
 
 def restart(component, *flags):
+    def boots():
+        return (lab_folder() / "log/containerd.log").read_text().count("successfully booted")
+
+    earlier = boots()
     subprocess.run([lab_folder() / "restart", component, *flags], check=True)
-    if component == "containerd":  # a kubelet that starts without it gives up
-        eventually(lambda: subprocess.run(["ctr", "version"], capture_output=True).returncode == 0)
+    if component == "containerd":  # a kubelet that starts before its CRI answers gives up
+        eventually(lambda: boots() > earlier)
 
 
 @contextmanager

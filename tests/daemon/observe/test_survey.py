@@ -30,7 +30,9 @@ class TroubledNvml(Nvml):
 
 async def test_a_gpu_that_hangs_or_breaks_keeps_no_other_from_being_read(tmp_path):
     (state := StateDir(tmp_path)).gpus.mkdir()
-    node = Node(SimpleNamespace(state=state, observe_only=False), DriverFiles(), Reporter())
+    unset = dict.fromkeys(["observe_only", "simulate", "inject_cdi_device", "nri_socket"])
+    settings = SimpleNamespace(state=state, **unset)
+    node = Node(settings, DriverFiles(), Reporter())
     gpus = {name: Gpu(name, 0, "Model", GIB, GIB) for name in ("hangs", "breaks", "works")}
     node.gpus.learn(Driver("580", gpus, 0, False), [])
     survey, readings = Survey(node, nvml := TroubledNvml(), lambda _: ()), []
