@@ -38,12 +38,16 @@ def light_beacon_for_ever():
     ctypes.memmove(beacon, FAR_FUTURE, 8)
 
 
-def keep_scribbling():
+def scribble_on_ledger():
     [(ledger, end)] = mappings("/tenants/", "rw-s")
+    ctypes.memmove(ledger, os.urandom(end - ledger - 4096), end - ledger - 4096)
+    return 0
 
+
+def keep_scribbling():
     def loop():
         while not threading.Event().wait(0.01):
             light_beacon_for_ever()
-            ctypes.memmove(ledger, os.urandom(end - ledger - 4096), end - ledger - 4096)
+            scribble_on_ledger()
 
     threading.Thread(target=loop, daemon=True).start()
