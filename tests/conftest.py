@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from functools import cache
 
@@ -16,6 +17,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# A shell's background job ignores it, and so would every process that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
