@@ -120,8 +120,7 @@ def limit(bench: Bench, name: str, peer: Path | None) -> None:
     work, report = bench.kernels[name], f"limit 40, {name}:"
     for variant in ["sublet", "peer"] if peer else ["sublet"]:
         if peer and variant == "peer":
-            variables = peer_variables(peer, 32 * GIB, bench.node.folder)
-            variables |= {"CUDA_DEVICE_SM_LIMIT": "40", "GPU_CORE_UTILIZATION_POLICY": "force"}
+            variables = peer_variables(peer, 32 * GIB, bench.node.folder, compute=40)
             worker = ready(bench.node.outsider(**variables), work)
         else:
             worker = bench.tenant("--compute-limit=40", work=work)

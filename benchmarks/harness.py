@@ -7,7 +7,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -29,11 +30,12 @@ peer_option = click.option(
 )
 
 
-def peer_variables(library: Path, limit: int, folder: Path) -> dict[str, str]:
+def peer_variables(library: Path, limit: int, folder: Path, compute: int = 0) -> dict[str, str]:
     Path("/tmp/vgpulock").mkdir(exist_ok=True)  # it takes its lock there
-    return {
+    throttle = {"CUDA_DEVICE_SM_LIMIT": str(compute), "GPU_CORE_UTILIZATION_POLICY": "force"}
+    return (throttle if compute else {}) | {
         "LD_PRELOAD": str(library),
-        "CUDA_DEVICE_MEMORY_LIMIT": f"{limit // GIB}g",
+        "CUDA_DEVICE_MEMORY_LIMIT": f"{limit // MIB}m",
         "CUDA_DEVICE_MEMORY_SHARED_CACHE": tempfile.mkdtemp(dir=folder) + "/peer.cache",
         "LIBCUDA_LOG_LEVEL": "0",
     }
@@ -64,6 +66,12 @@ def running_daemon(
             Path(log).write_text(daemon.log_text())
         with redirect_stdout(io.StringIO()):  # its log
             daemon.close()
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return (time.perf_counter() - began) * 1000
 
 
 def spread(values: list[float], digits: int = 0) -> str:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from harness import GIB, MIB, spread
+from harness import GIB, MIB, milliseconds, spread
 
 from sublet.kube.condition import REPAIR_SECONDS
 from sublet.kube.watch import WATCH_SECONDS
@@ -134,12 +134,6 @@ def running_node() -> Iterator[Node]:
         node = Node(name, daemon, runtime)
         node.start()
         yield node
-
-
-def milliseconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return (time.perf_counter() - began) * 1000
 
 
 def report(node: Node, rounds: int) -> None:
