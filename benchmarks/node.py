@@ -49,19 +49,11 @@ class Node:
             pool.submit(self.runtime.connect_node, self.containers)
             self.daemon.start()
 
-    def grow_to(self, count: int, on_gpu: bool) -> None:
+    def grow_to(self, count: int) -> None:
         for number in range(len(self.containers), count):
             container = self._container(number)
-            spec = {
-                "nodeName": self.name,
-                "containers": [{"name": "main", "image": IMAGE}],
-                "tolerations": [{"operator": "Exists"}],
-            }
-            metadata = {"name": container.pod, "annotations": container.annotations}
-            pod = api("POST", PODS, {"metadata": metadata, "spec": spec})
-            container.uid = pod["metadata"]["uid"]
             self._create(container)
-            self._run(container, on_gpu)
+            self._run(container)
             self.containers.append(container)
 
     def pass_through(self, count: int) -> None:
@@ -70,23 +62,30 @@ class Node:
             container = self._container(number)
             self._create(container)
             if number % 100 == 0:
-                self._run(container, on_gpu=True)
+                self._run(container)
                 container.kill()
             self.runtime.announce("RemoveContainer", container)
+            api("DELETE", f"{PODS}/{container.pod}?gracePeriodSeconds=0")
 
     def _container(self, number: int) -> PodContainer:
         annotations = fraction(REQUEST, 2 * GIB, gpus=[number % GPUS])
-        return PodContainer(f"tenant-{secrets.token_hex(8)}", annotations)
+        container = PodContainer(f"tenant-{secrets.token_hex(8)}", annotations)
+        spec = {
+            "nodeName": self.name,
+            "containers": [{"name": "main", "image": IMAGE}],
+            "tolerations": [{"operator": "Exists"}],
+        }
+        metadata = {"name": container.pod, "annotations": annotations}
+        container.uid = api("POST", PODS, {"metadata": metadata, "spec": spec})["metadata"]["uid"]
+        return container
 
     def _create(self, container: PodContainer) -> None:
         event = {1: container.pod_message(), 2: container.message()}
         container.adjust(unpack(b"".join(self.runtime.call("CreateContainer", event)[1])))
 
-    def _run(self, container: PodContainer, on_gpu: bool) -> None:
-        command = self.daemon.switchboard.command if on_gpu else ["sleep", "infinity"]
-        self.runtime.start(self.runtime.spawn(container, command))
-        if on_gpu:
-            self.daemon.switchboard.accept().holding(64 * MIB)
+    def _run(self, container: PodContainer) -> None:
+        self.runtime.start(self.runtime.spawn(container, self.daemon.switchboard.command))
+        self.daemon.switchboard.accept().holding(64 * MIB)
 
     def resident_mib(self) -> float:
         pages = Path(f"/proc/{self.daemon.process.pid}/statm").read_text().split()[1]
@@ -161,25 +160,17 @@ def report(node: Node, rounds: int) -> None:
 
 def full(rounds: int) -> None:
     with running_node() as node:
-        node.grow_to(TENANTS, on_gpu=True)
+        node.grow_to(TENANTS)
         report(node, rounds)
 
 
 def turnover(_rounds: int) -> None:
     with running_node() as node:
-        node.grow_to(TENANTS, on_gpu=True)
+        node.grow_to(TENANTS)
         for passed in range(0, 10_001, 1000):
             node.pass_through(1000 if passed else 0)
             node.scrape()
             print(f"after {passed:,} short tenants: {node.resident_mib():.1f} MiB", flush=True)
-
-
-def growth(rounds: int) -> None:
-    print("tenants that hold no GPU memory, as the simulated driver takes only 1,024 processes")
-    with running_node() as node:
-        for count in (TENANTS, 10 * TENANTS):
-            node.grow_to(count, on_gpu=False)
-            report(node, rounds)
 
 
 def requests(_rounds: int) -> None:
@@ -189,7 +180,7 @@ def requests(_rounds: int) -> None:
     print(f"  {rate * NODES:.0f} a second and {NODES:,} open watches for {NODES:,} nodes")
 
 
-PARTS = {part.__name__: part for part in (full, turnover, growth, requests)}
+PARTS = {part.__name__: part for part in (full, turnover, requests)}
 
 
 @click.command(help=__doc__)

@@ -78,7 +78,7 @@ def main(rounds: int, crowd: int) -> None:
                 seconds = [each for run in runs for each in run]
                 click.echo(f"{count} at once, {kind}: {describe(seconds, 's')}")
             click.echo(f"{count} at once, preparing: {describe(preparations()[earlier:], 'ms')}")
-        click.echo(f"the daemon's peak resident memory: {peak_mebibytes(release):.0f} MiB")
+        click.echo(f"the daemon's peak resident memory: {peak_mebibytes(release):.1f} MiB")
     finally:
         with redirect_stdout(io.StringIO()):
             release.close()

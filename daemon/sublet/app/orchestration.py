@@ -48,7 +48,7 @@ class Orchestration:
         )
         self._kubernetes: Kubernetes | None = None
         if not settings.standalone:
-            # The client library is half of the daemon's memory, which a standalone node can keep.
+            # A standalone node is spared the memory of the client libraries.
             from sublet.app import kubernetes
 
             self._kubernetes = kubernetes.Kubernetes(

@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
-from kubernetes_asyncio import client, config
+
+from sublet.system.imports import lazily
+
+# Its classes for every kind of object would be a quarter of the daemon's memory.
+with lazily(*(f"kubernetes_asyncio{part}" for part in ("", ".client", ".client.models"))):
+    from kubernetes_asyncio import client, config
 
 REQUEST_SECONDS = 10
 LARGEST_LINE = 16 << 20
