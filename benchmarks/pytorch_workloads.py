@@ -21,9 +21,13 @@ def graphed(step: Callable[[], object]) -> Callable[[], object]:
     return graph.replay
 
 
-def workloads(kind: str) -> dict[str, Callable[[], object]]:
+def transformer() -> nn.Module:
     layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
-    model = nn.TransformerEncoder(layer, 6).to("cuda", torch.bfloat16)
+    return nn.TransformerEncoder(layer, 6).to("cuda", torch.bfloat16)
+
+
+def workloads(kind: str) -> dict[str, Callable[[], object]]:
+    model = transformer()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True, capturable=True)
     batch = torch.randn(48, 512, 1024, device="cuda", dtype=torch.bfloat16)
 

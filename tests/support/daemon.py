@@ -151,10 +151,12 @@ class Daemon:
             assert process.poll() in (None, 0), self.stderr_of(name)
         return self.switchboard.accept()
 
+    def outside_environment(self):
+        driver = {"LD_LIBRARY_PATH": str(self.simulator)} if self.simulator.exists() else {}
+        return self.environment | driver
+
     def outsider(self, **variables):
         """A worker that is no tenant."""
-        environment = self.environment | variables
-        if self.simulator.exists():
-            environment["LD_LIBRARY_PATH"] = str(self.simulator)
+        environment = self.outside_environment() | variables
         self.commands.append(subprocess.Popen(self.switchboard.command, env=environment))
         return self.switchboard.accept()
