@@ -1,11 +1,7 @@
 """Tenants that release 8b330cf admitted keep its guard, and today's daemon serves them."""
 
-import io
-import runpy
 import signal
 import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -15,51 +11,22 @@ from support import OK, OUT_OF_MEMORY, eventually
 from support import daemon as daemons
 from support.parking import UNIT, Scene
 from support.programs import GUARD, ROOT, folder_of
+from support.released import RELEASE, unpack_release
 
-RELEASE = "8b330cf"
 CONTENTS = str(ROOT / "tests/scenarios/programs/contents.py")
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory, needs):
-    """Its sources, with its two guards built by its own hook."""
-    tree = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    needs(archive.returncode == 0, f"commit {RELEASE} in this repository's history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tree, filter="data")
-    hook = (tree / "hatch_build.py").read_text()
-    functions = hook[: hook.index("class CompileHook")].replace("from hatchling", "# hatchling")
-    (tree / "hatch_build.py").write_text(functions)
-    built = runpy.run_path(str(tree / "hatch_build.py"))
-    for output, folders in built["LIBRARIES"].items():
-        if "guard" in folders:
-            built["compile_library"](tree / output, folders)
-    protocol = "sublet/nri/nri.binpb"
-    (tree / "daemon" / protocol).write_bytes((GUARD.parents[2] / protocol).read_bytes())
-    return tree
-
-
-def command_of(tree):
-    """It runs on today's simulated driver, and with any build of Python."""
-    start = f"""
-import os, signal, sys
-from sublet.system import pidfds
-os.pidfd_open = lambda pid, flags=0: pidfds.open_process(pid)
-signal.pidfd_send_signal = pidfds.send_signal
-for name in [name for name in sys.modules if name.startswith("sublet")]:
-    del sys.modules[name]
-sys.path[:0] = {[str(tree / "daemon"), str(tree / "statemachine")]!r}
-from sublet.cli import main
-main()
-"""
-    return [sys.executable, "-c", start]
+    known = subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True)
+    needs(known.returncode == 0, f"commit {RELEASE} in this repository's history")
+    return unpack_release(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
 def old(release, start_daemon, monkeypatch):
     """The release's daemon. `upgrade` puts today's in its place."""
-    monkeypatch.setattr(daemons, "SUBLET", command_of(release))
+    monkeypatch.setattr(daemons, "SUBLET", [str(release / "bin/sublet")])
     daemon = start_daemon("--return-delay=0.1", spec="1x2Gi")
 
     def upgrade(number=signal.SIGTERM):
