@@ -1,5 +1,7 @@
 """Every kind of memory moves, and what works bare still works. On both drivers."""
 
+import subprocess
+
 import pytest
 
 from support import GIB, MIB, OK, OUT_OF_MEMORY, eventually
@@ -74,10 +76,8 @@ def test_what_a_pool_holds_unused_comes_back_with_no_harm(either, action):
     borrower.free_latest()
     assert owner.plain(either.part(7 / 16)) == OK
     assert borrower.is_alive() and not either.tenants()["b"]["parked_bytes"]
-    stories = either.state / "history/routine"
-    eventually(
-        lambda: any("pools of b give" in each.read_text() for each in stories.glob("*.json"))
-    )
+    search = ["grep", "-rqs", "pools of b give", either.state / "history/routine"]
+    eventually(lambda: subprocess.run(search).returncode == 0)  # old stories vanish meanwhile
 
 
 @pytest.mark.parametrize("kind", ["plain", "stream_ordered"])
