@@ -58,6 +58,7 @@ struct gpu_page {
     _Atomic uint32_t beacons_edition;
     _Atomic uint32_t urgent_turns;     /* they come first */
     _Atomic uint64_t turns[MAX_TURNS]; /* in order, up to a seat of 0 */
+    _Atomic int64_t coming;            /* in use, and about to be free */
 };
 
 enum kind {

@@ -192,11 +192,28 @@ static bool overflow(struct attempt *attempt) {
     return attempt->on_host;
 }
 
+/* A victim goes on leaving after its claim is served, and a neighbour takes a while to exit. */
+static bool lacks_only_what_is_coming(const struct attempt *attempt) {
+    int gpu = attempt->gpu;
+    const struct gpu_page *page = tenant.gpu_pages[gpu];
+    if (!page->coming || !gpu_is_watched(gpu) ||
+        ledger_usage(gpu).total + attempt->bytes > share_of(gpu)->limit)
+        return false;
+    int64_t lacking = attempt->bytes + page->headroom - gpu_free(gpu);
+    return lacking > 0 && lacking <= page->coming;
+}
+
+static bool await_room_to_borrow(struct attempt *attempt) {
+    if (!lacks_only_what_is_coming(attempt)) return false;
+    while (lacks_only_what_is_coming(attempt) && !past_deadline(attempt)) sleep_us(2000);
+    return !past_deadline(attempt);
+}
+
 static bool wait_outside(struct attempt *attempt, enum verdict verdict) {
     if (verdict == CUTS_INTO_HEADROOM) return claim_headroom(attempt);
     if (attempt->within_request && attempt->kind != MANAGED)
         return claim(attempt) || overflow(attempt);
-    if (verdict != FROZEN) return overflow(attempt);
+    if (verdict != FROZEN) return await_room_to_borrow(attempt) || overflow(attempt);
     while (gpu_is_frozen(attempt->gpu) && !past_deadline(attempt)) sleep_us(2000);
     return !past_deadline(attempt);
 }

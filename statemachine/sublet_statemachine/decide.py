@@ -35,6 +35,7 @@ class Decision:
     actions: Sequence[Action]
     frozen_until: Mapping[str, float]  # nobody may allocate there without asking
     unlent: Mapping[str, int]  # free memory that is kept from borrowers, beyond the headroom
+    coming: Mapping[str, int]  # memory that is about to be free, for which borrowers may wait
     looks: Mapping[str, float]  # look again soon, and closely, once that much is free
     staging: int  # host memory to keep ready for a spill
 
@@ -50,7 +51,8 @@ def decide(snapshot: Snapshot, now: float) -> Decision:
     claims = _claims_afterwards(plan)
     looks = _levels(plan, claims) | dict.fromkeys(unmeasured | suspect, 0.0)
     freezes = dict(sorted(_freezes(plan, claims)))  # the latest of each GPU's counts
-    return Decision(plan.actions, freezes, plan.arriving(), looks, staging_to_keep(plan))
+    coming = {gpu: usage.coming for gpu, usage in plan.usages.items()}
+    return Decision(plan.actions, freezes, plan.arriving(), coming, looks, staging_to_keep(plan))
 
 
 def _claims_afterwards(plan: Plan) -> dict[str, tuple[Claim, bool]]:

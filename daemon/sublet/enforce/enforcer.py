@@ -96,7 +96,8 @@ class Enforcer:
 
     def _act(self, decision: Decision, now: float) -> None:
         for uuid, gpu in self._node.gpus.items():
-            gpu.page.protect(decision.frozen_until.get(uuid, 0), decision.unlent.get(uuid, 0))
+            unlent, coming = decision.unlent.get(uuid, 0), decision.coming.get(uuid, 0)
+            gpu.page.protect(decision.frozen_until.get(uuid, 0), unlent, coming)
         self._staging.keep_ready(decision.staging, may_grow=not self._agenda.claims)
         for action in decision.actions:
             self._agenda.take(action, now)

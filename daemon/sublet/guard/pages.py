@@ -72,6 +72,7 @@ class _Gpu(ctypes.Structure):
         *_all(ctypes.c_int64, "claimable", "possible_borrowers", "turns_until"),
         *_all(ctypes.c_uint32, "bell", "daemon", "beacons_edition", "urgent_turns"),
         ("turns", ctypes.c_uint64 * MAX_TURNS),
+        ("coming", ctypes.c_int64),
     )
 
 
@@ -118,9 +119,10 @@ class GpuPage:
     def is_frozen(self) -> bool:
         return bool(self._page.frozen_until > time.monotonic_ns())
 
-    def protect(self, frozen_until: float, unlent: int) -> None:
+    def protect(self, frozen_until: float, unlent: int, coming: int) -> None:
         """This also replaces what an earlier daemon left, perhaps by an earlier boot's clock."""
         self._page.headroom = self._headroom + unlent
+        self._page.coming = coming
         self._page.frozen_until = round(frozen_until * 1e9)
 
     def publish_turns(self, turns: Sequence[Turn], seats: Mapping[str, int], until: float) -> None:

@@ -122,3 +122,15 @@ def test_an_allocation_that_fits_does_not_wait_for_a_daemon_that_is_away(daemon)
     size = daemon.gpu()["free_bytes"] - 100 * MIB
     daemon.stop(signal.SIGKILL)
     assert owner.plain(size) == OK and borrower.is_alive()
+
+
+def test_a_borrower_waits_for_memory_that_is_on_its_way_and_for_no_other(node):
+    leaver, borrower = borrowers(node, 10, 2)
+    faults.delay_exits(node.simulator, 600)
+    leaver.kill()
+    eventually(lambda: node.gpu()["borrowed_bytes"] < 2 * GIB)
+    assert borrower.plain(15 * GIB) == OUT_OF_MEMORY
+    borrower.send(f"plain({8 * GIB})")
+    assert not borrower.has_answered(0.3)
+    faults.clear(node.simulator)
+    assert borrower.receive() == OK
