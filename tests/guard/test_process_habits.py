@@ -78,12 +78,15 @@ def test_a_forked_child_does_not_keep_its_dead_parents_place(daemon):
 def test_a_borrower_that_closes_everything_still_spills(start_daemon, data, reuses):
     scene = Scene(start_daemon("--return-delay=0.1", spec="1x2Gi"), "spill")
     borrower = with_habits(scene.borrower)
-    eventually(lambda: len(borrower.guards_descriptors()) == 2)
-    taken = borrower.reuse_descriptors(data) if reuses else []
-    assert taken or borrower.close_descriptors()
-    eventually(lambda: len(borrower.guards_descriptors()) == 2)
-    scene.claim()
-    assert 2 * UNIT < scene.parked() < 4 * UNIT and not scene.why_it_fell_back()
+    taken = []
+    for _ in range(3):
+        eventually(lambda: len(borrower.guards_descriptors()) == 2)
+        time.sleep(0.3)  # for staging to be ready, so that the order outruns the guard's next look
+        taken += borrower.reuse_descriptors(data) if reuses else []
+        assert taken or borrower.close_descriptors()
+        scene.claim()
+        assert 2 * UNIT < scene.parked() < 4 * UNIT and not scene.why_it_fell_back()
+        scene.comes_back()
     assert all(borrower.evaluate(f"os.pread({number}, 9, 0) == b'data'") for number in taken)
 
 

@@ -127,7 +127,8 @@ class Watch:
             self.tally[reason] += 1
             assert reason not in ("OverLimit", "MpsFault", "NotResumed", "ReclaimFailed"), text
             if reason == "FellBack" and tenant in self.tenants:
-                assert tenant.is_vandal or HINDRANCES.search(text), text
+                is_gone = "has ended" in text and self._lately(tenant.killed_at)
+                assert tenant.is_vandal or is_gone or HINDRANCES.search(text), text
                 self._fell_back[tenant.name, text.split()[2]] += 1
             if reason in HARM:
                 gpu, claimant = re.search(r"of GPU (\d).*, and (\S+) needed", text).groups()

@@ -58,6 +58,7 @@ class Tenant:
     parent: object = field(repr=False)  # holds no memory, so it is never a victim
     processes: list = field(default_factory=list)
     is_vandal: bool = False
+    killed_at: float = 0  # one of its processes
     # By GPU, the last time at which it may have been above its request, or below it.
     borrowed_at: dict = field(default_factory=lambda: defaultdict(float), repr=False)
     could_claim_at: dict = field(default_factory=lambda: defaultdict(float), repr=False)

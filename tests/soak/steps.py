@@ -249,6 +249,7 @@ class Soak:
     def end(self, process):
         self.hang_up(process.worker)
         process.tenant.processes.remove(process)
+        process.tenant.killed_at = time.monotonic()
 
     def hang_up(self, worker):
         worker.kill()
