@@ -60,7 +60,8 @@ def _parked(plan: Plan) -> Iterator[Parked]:
         for holding in usage.spillers:
             for process in holding.processes:
                 pid, account = process.pid, holding.account(process.pid)
-                if process.life is Life.PARKED and account.takes_orders and pid not in busy:
+                can_return = account.spilled and account.takes_orders and pid not in busy
+                if process.life is Life.PARKED and can_return:
                     since = plan.agenda.past(holding.tenant).moved_at.get(pid, 0)
                     sizes = {gpu: account.spilled}
                     yield Parked(holding.tenant, holding.priority, pid, sizes, since, False)

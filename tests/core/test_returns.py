@@ -112,6 +112,12 @@ def test_spilled_memory_returns_in_part_and_its_room_is_not_lent_meanwhile():
     assert decision.unlent == {"GPU-0": 3.5 * GIB} and not decision.frozen_until
 
 
+def test_nothing_returns_for_a_tenant_that_only_pretends_to_be_parked():
+    liar = spiller("x", 1, 1, spilled=1)
+    accounts = {pid: replace(each, spilled=0, held=GIB) for pid, each in liar.accounts.items()}
+    assert not decided(usage(4, replace(liar, accounts=accounts))).actions
+
+
 def test_spilled_memory_claims_as_much_as_the_request_has_room_for():
     decision = decided(usage(0, spiller("x", 3, 1, spilled=10), holding("y", 1, 15)))
     assert [each.claim.size for each in of_kind(Open, decision)] == [2 * GIB]

@@ -72,6 +72,8 @@ class Deeds:
         try:
             await self._do(deed, tenant, processes, why)
         except StrandedError as error:
+            if all(each.handle.is_leaving() for each in processes if each.handle.pid == error.pid):
+                return Outcome(time.monotonic(), "the process has ended")
             return Outcome(time.monotonic(), str(error), (error.pid,))
         except (OrderError, HelperError, OSError) as error:
             return Outcome(time.monotonic(), str(error))

@@ -162,6 +162,22 @@ def test_a_restore_that_fails_ends_the_process_and_says_so(checkpointed):
     assert "could not be resumed" in scene.daemon.stderr_of("borrower")
 
 
+def test_one_that_is_killed_while_it_resumes_is_not_said_to_have_been_lost(checkpointed):
+    scene = checkpointed()
+    scene.borrower.sibling()  # which keeps the tenant there
+    scene.claim()
+    eventually(scene.parked)
+    faults.disturb_checkpoint(scene.daemon.simulator, "restore", seconds=0.5)
+    scene.owner.free_all()
+    eventually(scene.is_in_transit)
+    time.sleep(0.3)  # into the slow step
+    scene.borrower.kill()
+    history = scene.daemon.state / "history"
+    eventually(lambda: any("stays parked" in each.read_text() for each in history.rglob("*.json")))
+    time.sleep(0.2)  # for what would follow from it
+    assert not scene.daemon.notices("NotResumed")
+
+
 def kill_daemon(daemon, with_helpers):
     """In a Pod its helpers die with it; under systemd they do not."""
     tasks = Path(f"/proc/{daemon.process.pid}/task")
