@@ -41,18 +41,16 @@ class GuardSockets:
         self.enforcer = enforcer
         self.claims = enforcer.claims
         self.mps = mps
-        self._serving: dict[str, asyncio.Task[None]] = {}
+        self._serving: dict[str, _TenantSocket] = {}
         node.tenants.on_arrival.append(self._open)
         node.tenants.on_departure.append(self._close)
 
     def _open(self, tenant: Tenant) -> None:
-        listener = tenant.binding.listener
-        self._serving[tenant.id] = task = spawn(_TenantSocket(self, tenant).serve(listener))
-        task.add_done_callback(lambda _: listener.close())
+        self._serving[tenant.id] = _TenantSocket(self, tenant)
 
     def _close(self, tenant: Tenant) -> None:
-        if task := self._serving.pop(tenant.id, None):
-            task.cancel()
+        if serving := self._serving.pop(tenant.id, None):
+            serving.close()
 
 
 class _TenantSocket:
@@ -65,8 +63,17 @@ class _TenantSocket:
         self._rate = RateLimit(MESSAGES_PER_SECOND, MESSAGE_BURST)
         self._places = asyncio.Semaphore(MAX_CONNECTIONS)
         self._explained: set[tuple[bool, Share]] = set()
+        self._conversations: set[asyncio.Task[None]] = set()
+        listener = tenant.binding.listener
+        self._serving = spawn(self._serve(listener))
+        self._serving.add_done_callback(lambda _: listener.close())
 
-    async def serve(self, listener: socket.socket) -> None:
+    def close(self) -> None:
+        """The group would cancel its tasks only after another step for a tenant that is gone."""
+        for task in (self._serving, *self._conversations):
+            task.cancel()
+
+    async def _serve(self, listener: socket.socket) -> None:
         async with asyncio.TaskGroup() as conversations:
             while True:
                 await self._places.acquire()
@@ -77,7 +84,9 @@ class _TenantSocket:
                     self._places.release()
                     await asyncio.sleep(0.05)
                 else:
-                    conversations.create_task(self._converse(connection))
+                    task = conversations.create_task(self._converse(connection))
+                    self._conversations.add(task)
+                    task.add_done_callback(self._conversations.discard)
 
     async def _converse(self, connection: socket.socket) -> None:
         try:
