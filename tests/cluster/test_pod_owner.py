@@ -74,8 +74,8 @@ def test_an_owner_sees_that_they_borrow_are_next_and_were_parked(release, teams,
     pod["metadata"]["labels"] |= service["spec"]["selector"]
     api("POST", f"/api/v1/namespaces/{ours.namespace}/services", service)
     api("POST", ours.path, pod)
-    theirs.create("owner", fraction(12 * UNIT))
-    ranker, owner = ours.accept("ranker").holding(9 * UNIT), theirs.accept("owner").holding(0)
+    ranker = ours.accept("ranker").holding(9 * UNIT)
+    owner = theirs.worker("owner", fraction(12 * UNIT)).holding(0)
 
     eventually(lambda: gets_traffic(ours))
     eventually(lambda: conditions(ours, "ranker")["sublet/Borrowing"]["status"] == "True", 30)

@@ -63,14 +63,19 @@ class _TenantSocket:
         self._rate = RateLimit(MESSAGES_PER_SECOND, MESSAGE_BURST)
         self._places = asyncio.Semaphore(MAX_CONNECTIONS)
         self._explained: set[tuple[bool, Share]] = set()
-        self._conversations: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         listener = tenant.binding.listener
-        self._serving = spawn(self._serve(listener))
-        self._serving.add_done_callback(lambda _: listener.close())
+        self._keep(serving := spawn(self._serve(listener)))
+        serving.add_done_callback(lambda _: listener.close())
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        """Not past its end, or the cycle would keep the tenant's descriptors open."""
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     def close(self) -> None:
         """The group would cancel its tasks only after another step for a tenant that is gone."""
-        for task in (self._serving, *self._conversations):
+        for task in self._tasks:
             task.cancel()
 
     async def _serve(self, listener: socket.socket) -> None:
@@ -84,9 +89,7 @@ class _TenantSocket:
                     self._places.release()
                     await asyncio.sleep(0.05)
                 else:
-                    task = conversations.create_task(self._converse(connection))
-                    self._conversations.add(task)
-                    task.add_done_callback(self._conversations.discard)
+                    self._keep(conversations.create_task(self._converse(connection)))
 
     async def _converse(self, connection: socket.socket) -> None:
         try:
