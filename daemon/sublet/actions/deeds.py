@@ -108,8 +108,9 @@ class Deeds:
 
     async def _give(self, tenant: Tenant, orders: Mapping[int, Order]) -> None:
         giving = (self._orders.give(tenant, pid, order) for pid, order in orders.items())
-        for error in filter(None, await asyncio.gather(*giving, return_exceptions=True)):
-            raise error
+        # No name may be left on the error: that cycle would keep the tenant's descriptors open.
+        if errors := [*filter(None, await asyncio.gather(*giving, return_exceptions=True))][:1]:
+            raise errors.pop()
 
     async def _terminate(self, tenant: Tenant, processes: list[GpuProcess], why: str) -> None:
         await self.tell(tenant, [process.handle.pid for process in processes], why, is_last=True)
