@@ -139,16 +139,20 @@ def test_the_guards_thread_keeps_no_program_alive(simulated, build):
 
 @pytest.mark.parametrize("answer", ["retry", "refusal"])
 def test_an_owner_that_was_stopped_past_its_deadline_claims_anew(start_daemon, answer):
-    daemon = start_daemon("--claim-timeout=2")
+    daemon = start_daemon("--claim-timeout=4")
     victim = daemon.tenant("victim", GIB, 16 * GIB, "--priority=-1").holding(12 * GIB)
     other = daemon.tenant("other", 256 * MIB, 16 * GIB).holding(GIB)
     owner = daemon.tenant("owner", 8 * GIB).holding(0)
-    faults.delay_exits(daemon.simulator, 1 if answer == "retry" else 2.5)
+    faults.delay_exits(daemon.simulator, 600)
     owner.send(f"plain({6 * GIB})")
     assert victim.exits()
     owner.kill(signal.SIGSTOP)
-    time.sleep(2.2)  # the deadline passes
+    if answer == "retry":
+        faults.clear(daemon.simulator)
+    time.sleep(4.2)  # the deadline passes
+    if answer == "refusal":
+        eventually(lambda: daemon.notices("ClaimDenied"))
+        faults.clear(daemon.simulator)
     eventually(lambda: other.plain(12 * GIB) == OK)
-    faults.clear(daemon.simulator)
     owner.kill(signal.SIGCONT)
     assert owner.receive() == OK and other.exits()
