@@ -61,6 +61,7 @@ def start_daemon():
     def start(*options, spec="2x16Gi", ready=True, **settings):
         options = ("--standalone", f"--simulate={spec}", *options)
         daemons.append(Daemon(*options, **settings))
+        daemons[-1].environment["SSL_CERT_FILE"] = os.devnull  # a sixth of its start, for nothing
         return daemons[-1].start(ready)
 
     yield start

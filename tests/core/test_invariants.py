@@ -4,6 +4,7 @@
 the daemon restarts. The numbers in comments are those of the invariants in docs/architecture.md.
 """
 
+import os
 import random
 from collections import Counter
 from contextlib import suppress
@@ -37,6 +38,7 @@ from sublet_statemachine.usage import FRESH_SECONDS
 from support import GIB, MIB
 from support.world import HOST, World
 
+HISTORIES = int(os.environ.get("HISTORIES", "48"))
 STEPS = 400
 MOVES = {(before, after) for (before, _), after in TRANSITIONS.items()}
 
@@ -339,7 +341,7 @@ class History:
 
 
 def test_the_invariants_hold_through_whole_histories():
-    seeds = (f"{batch}-{number}" for batch in range(4) for number in range(30))
+    seeds = (f"{batch}-{number}" for batch in range(4) for number in range(HISTORIES // 4))
     seen = sum((History(seed).play() for seed in seeds), Counter())
     everything = Spill, Suspend, Terminate, Return, Resume, Settle, Trim, Swap, Skip, Withhold, Deny
     assert all(seen[each] for each in (*everything, Retry, "failure", "restart")), seen

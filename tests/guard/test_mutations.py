@@ -37,21 +37,18 @@ def run_with(daemon, tree, test):
     SCENARIOS[test](daemon)
 
 
-@pytest.fixture
-def tree(tmp_path):
+def test_they_pass_with_the_guard_built_this_way_and_fail_without(start_daemon, tmp_path):
+    """All in one tree, so that the compiler's cache spares the files that stay the same."""
     shutil.copytree(ROOT / "guard", tmp_path / "guard")
-    return tmp_path
+    for step, (name, text, replacement, test) in MUTATIONS.items():
+        run_with(start_daemon("--return-delay=0.1"), tmp_path, test)
 
-
-@pytest.mark.parametrize("step", MUTATIONS)
-def test_they_pass_with_the_guard_built_this_way_and_fail_without(start_daemon, tree, step):
-    name, text, replacement, test = MUTATIONS[step]
-    run_with(start_daemon("--return-delay=0.1"), tree, test)
-
-    source = tree / "guard" / name
-    assert source.read_text().count(text) == 1
-    source.write_text(source.read_text().replace(text, replacement))
-    daemon = start_daemon("--return-delay=0.1")
-    with pytest.raises(AssertionError):
-        run_with(daemon, tree, test)
-    assert daemon.notices("Spilled") or daemon.notices("FellBack"), "it failed before any spill"
+        source = tmp_path / "guard" / name
+        original = source.read_text()
+        assert original.count(text) == 1, step
+        source.write_text(original.replace(text, replacement))
+        daemon = start_daemon("--return-delay=0.1")
+        with pytest.raises(AssertionError):
+            run_with(daemon, tmp_path, test)
+        assert daemon.notices("Spilled") or daemon.notices("FellBack"), f"no spill without {step}"
+        source.write_text(original)

@@ -21,6 +21,7 @@ from support import MIB, eventually
 from support.remote import Switchboard
 
 SUBLET = [sys.executable, "-m", "sublet"]
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # each loads all of the CAs
 
 
 def free_port():
@@ -86,9 +87,8 @@ class Daemon:
         assert '"level": "error"' not in log and "Traceback" not in log
 
     def get(self, path):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=10) as response:
+            with OPENER.open(f"http://127.0.0.1:{self.port}{path}", timeout=10) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             with error:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.daemon import free_port
+from support.daemon import OPENER, free_port
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,12 +62,11 @@ def scraping(folder, *daemons):
     address = f"127.0.0.1:{free_port()}"
     command = ["prometheus", f"--config.file={folder}/config.yaml", "--storage.tsdb.path=data"]
     server = subprocess.Popen([*command, f"--web.listen-address={address}"], cwd=folder)
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def query(expression):
         url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
         try:
-            with opener.open(url, timeout=10) as response:
+            with OPENER.open(url, timeout=10) as response:
                 results = json.load(response)["data"]["result"]
         except OSError as error:
             assert getattr(error, "code", None) not in (400, 422), expression
