@@ -1,7 +1,6 @@
 """Tenants that release 8b330cf admitted keep its guard, and today's daemon serves them."""
 
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,15 +10,13 @@ from support import OK, OUT_OF_MEMORY, eventually
 from support import daemon as daemons
 from support.parking import UNIT, Scene
 from support.programs import GUARD, ROOT, folder_of
-from support.released import RELEASE, unpack_release
+from support.released import unpack_release
 
 CONTENTS = str(ROOT / "tests/scenarios/programs/contents.py")
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory, needs):
-    known = subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True)
-    needs(known.returncode == 0, f"commit {RELEASE} in this repository's history")
+def release(tmp_path_factory):
     return unpack_release(tmp_path_factory.mktemp("release"))
 
 

@@ -108,9 +108,10 @@ class Deeds:
 
     async def _give(self, tenant: Tenant, orders: Mapping[int, Order]) -> None:
         giving = (self._orders.give(tenant, pid, order) for pid, order in orders.items())
-        # No name may be left on the error: that cycle would keep the tenant's descriptors open.
-        if errors := [*filter(None, await asyncio.gather(*giving, return_exceptions=True))][:1]:
-            raise errors.pop()
+        errors = list(filter(None, await asyncio.gather(*giving, return_exceptions=True)))
+        if errors:
+            # Left in the list, it would form a cycle that keeps the tenant's descriptors open.
+            raise errors.pop(0)
 
     async def _terminate(self, tenant: Tenant, processes: list[GpuProcess], why: str) -> None:
         await self.tell(tenant, [process.handle.pid for process in processes], why, is_last=True)
