@@ -46,7 +46,9 @@ def test_a_pod_learns_no_name_from_another_namespace(pods):
             assert "a tenant outside this namespace needed" in text and "secret" not in text
         served = others.event("owner", "ClaimServed")
         assert served.endswith("taken back from a tenant outside this namespace")
-    story = pods.daemon.sublet("explain", pods.daemon.notices("Reclaimed")[0]["trace_id"]).stdout
+    story = pods.daemon.sublet(
+        "explain", pods.daemon.await_notices("Reclaimed")[0]["trace_id"]
+    ).stdout
     assert others.name("owner") in story and pods.name("borrower") in story
 
 

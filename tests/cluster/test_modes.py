@@ -45,6 +45,7 @@ def test_modes_coexist_on_two_gpus_and_take_turns_on_one(pods):
     sliced.kill()
     eventually(lambda: states(pods) == ["idle", "idle"])
     pods.worker("successor", sm_sharing(GIB)).holding(GIB // 2)
+    pods.daemon.await_log("GPU 0 went from idle to sm-sharing")
     changes = [notice["message"].split(":")[0] for notice in pods.daemon.notices("ModeChanged")]
     assert [change for change in changes if change.startswith("GPU 0")][:4] == [
         "GPU 0 went from idle to time-slicing",
@@ -72,7 +73,7 @@ def test_a_killed_and_then_a_wedged_mps_recover(start_on_cluster):
         assert states(pods) == ["sm-sharing", "time-slicing"]
 
     eventually(lambda: len(pods.events("shared", "MpsFault")) >= 2)
-    assert "to draining: MPS fault" in pods.daemon.log_text()
+    assert pods.daemon.await_log("to draining: MPS fault")
     assert sliced.plain(GIB // 2) == OK
     assert not pods.events("sliced", "MpsFault")
 

@@ -50,7 +50,7 @@ def test_one_id_leads_from_the_event_to_the_trace_and_to_explain(start_on_cluste
     assert any(re.match("spared bystander .* within its request", note) for note in notes)
 
     assert trace_id in event["message"] and trace_id in pods.output("second")
-    assert {notice["trace_id"] for notice in pods.daemon.notices("Reclaimed")} == {trace_id}
+    assert {notice["trace_id"] for notice in pods.daemon.await_notices("Reclaimed")} == {trace_id}
     story = json.loads(pods.daemon.sublet("explain", trace_id, "--json").stdout)
     assert [step["name"] for step in story["steps"]] == names
 

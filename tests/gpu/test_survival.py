@@ -77,7 +77,7 @@ def test_training_and_stress_end_bit_identical(node, commands, action, rounds):
         assert int(result.split()[0]) > 5 * rounds, node.stderr_of(name)
         say(references[name], result.split()[0])
     assert {name: each.stdout.readline() for name, each in references.items()} == results
-    assert len(node.notices({"spill": "Spilled", "suspend": "Suspended"}[action])) >= 2 * rounds
+    assert node.await_notices({"spill": "Spilled", "suspend": "Suspended"}[action], 2 * rounds)
 
 
 def test_memory_that_can_move_looks_like_one_allocation(node):

@@ -100,7 +100,7 @@ def test_without_the_daemon_caps_hold_and_a_claim_ends_at_its_deadline_on_record
     assert owner.plain(6 * GIB) == OK
 
     owner.kill()
-    [denial] = daemon.start().notices("ClaimDenied")
+    [denial] = daemon.start().await_notices("ClaimDenied")
     assert denial["tenant"] == "owner" and "did not get 6Gi" in denial["message"]
     assert "did not get 6Gi" in daemon.sublet("explain", denial["trace_id"]).stdout
     assert len(daemon.restart().notices("ClaimDenied")) == 1

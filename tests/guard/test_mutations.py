@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from support import eventually
 from support.programs import ROOT, compile_guard, replace_guard
 
 SCENARIOS = runpy.run_path(str(ROOT / "tests/scenarios/test_contents.py"))
@@ -50,5 +51,5 @@ def test_they_pass_with_the_guard_built_this_way_and_fail_without(start_daemon, 
         daemon = start_daemon("--return-delay=0.1")
         with pytest.raises(AssertionError):
             run_with(daemon, tmp_path, test)
-        assert daemon.notices("Spilled") or daemon.notices("FellBack"), f"no spill without {step}"
+        eventually(lambda: daemon.notices("Spilled") or daemon.notices("FellBack"))  # noqa: B023
         source.write_text(original)

@@ -13,6 +13,6 @@ def test_each_cause_of_a_refusal_is_told_once_with_its_remedy(daemon):
     assert crowded.endswith("Raise the request")
 
     eventually(lambda: Scrape(daemon).value("sublet_refused_allocations_total") == 4)
-    capped, crowded = (each["message"] for each in daemon.notices("AllocationRefused"))
+    capped, crowded = (each["message"] for each in daemon.await_notices("AllocationRefused", 2))
     assert "the limit of 8Gi refused an allocation of 7Gi" in capped
     assert "a full GPU refused an allocation of 4Gi" in crowded and "request of 1Gi" in crowded

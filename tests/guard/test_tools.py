@@ -46,7 +46,7 @@ def test_a_program_with_threadsanitizer_spills(start_daemon, build, compiler, tm
     tenant = daemon.execute("a", UNIT, 2 * GIB, ["--on-reclaim=spill"], command, **pipes)
     assert tenant.stdout.readline() == b"ready\n", daemon.stderr_of("a")
     assert daemon.tenant("owner", 10 * UNIT).holding(0).plain(8 * UNIT) == OK
-    assert daemon.notices("Spilled") or daemon.tenants()["a"]["parked_bytes"]
+    assert daemon.await_notices("Spilled")
     tenant.communicate()
     assert tenant.returncode == 0, daemon.stderr_of("a")
 

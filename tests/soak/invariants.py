@@ -114,8 +114,13 @@ class Watch:
         self._check_victim(tenant, process.gpu)
         claimants = (each for each in self.tenants if each is not tenant)
         assert any(self._lately(each.could_claim_at[process.gpu]) for each in claimants), tenant
-        assert tenant.action == "terminate" or self._fell_back[tenant.name, "suspend"], tenant
+        if tenant.action != "terminate":
+            eventually(lambda: self._has_fallen_back(tenant))
         self.tally["ended"] += 1
+
+    def _has_fallen_back(self, tenant):
+        self.check_notices()
+        return self._fell_back[tenant.name, "suspend"]
 
     def check_notices(self):
         """2, 3, 4 and 10. Returns how many tell of harm."""

@@ -103,6 +103,16 @@ class Daemon:
         lines = [json.loads(line) for line in self.log_text().splitlines() if line.endswith("}")]
         return [line for line in lines if line.get("reason") == reason]
 
+    def await_notices(self, reason, count=1):
+        """The log has a thread of its own, so a line may come well after what it tells of."""
+        eventually(lambda: len(self.notices(reason)) >= count)
+        return self.notices(reason)
+
+    def await_log(self, text, count=1):
+        """Returns how often the log has that text."""
+        eventually(lambda: self.log_text().count(text) >= count)
+        return self.log_text().count(text)
+
     def sublet(self, *arguments, **options):
         options = {"capture_output": True, "text": True, "env": self.environment} | options
         return subprocess.run([*SUBLET, *map(str, arguments)], **options)

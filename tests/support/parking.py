@@ -82,6 +82,9 @@ class Scene:
     def why_it_fell_back(self):
         return " ".join(notice["message"] for notice in self.daemon.notices("FellBack"))
 
+    def falls_back_for(self, cause):
+        return eventually(lambda: cause in self.why_it_fell_back())
+
     def is_in_transit(self):
         records = [
             json.loads(p.read_text()) for p in (self.daemon.state / "tenants").glob("*.json")

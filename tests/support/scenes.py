@@ -1,6 +1,6 @@
 """Situations that several tests start from, on a GPU of 16Gi."""
 
-from support import GIB, OK
+from support import GIB, OK, eventually
 
 
 def full_gpu(daemon):
@@ -12,7 +12,8 @@ def full_gpu(daemon):
 def reclaim(daemon):
     """Returns the reclaim's ID."""
     borrower, owner = full_gpu(daemon)
+    earlier = len(daemon.notices("Reclaimed"))
     assert owner.plain(8 * GIB) == OK
     assert borrower.exits()
     daemon.status()  # by its answer, the daemon has heard that the allocation succeeded
-    return daemon.notices("Reclaimed")[-1]["trace_id"]
+    return eventually(lambda: daemon.notices("Reclaimed")[earlier:])[-1]["trace_id"]

@@ -4,19 +4,18 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Coroutine, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from sublet.actions.checkpointing import StrandedError
 from sublet.actions.orders import Order, OrderError, Orders
 from sublet.actions.suspending import Suspending
+from sublet.actions.telling import Teller
 from sublet.node.node import Node
 from sublet.node.tenant import Tenant
 from sublet.observe.sampler import GpuProcess
 from sublet.observe.survey import Survey
 from sublet.services.mps import Mps
-from sublet.system import stderr, termination_log
 from sublet.system.procfs import Handle
 from sublet.system.subprocesses import HelperError
 from sublet_statemachine.actions import (
@@ -35,8 +34,6 @@ from sublet_statemachine.agenda import Outcome
 
 log = logging.getLogger(__name__)
 
-TELL_SECONDS = 0.02
-
 
 class Deeds:
     def __init__(self, node: Node, survey: Survey, orders: Orders, mps: Mps) -> None:
@@ -45,7 +42,7 @@ class Deeds:
         self._orders = orders
         self.mps = mps
         self._suspending = Suspending(node, survey, orders)
-        self._tellers = ThreadPoolExecutor(2, "stderr")  # a tenant's log may lie on a dead server
+        self.teller = Teller()
 
     def start(self, deed: Deed, tenant: Tenant, why: str) -> Coroutine[Any, Any, Outcome]:
         """Finds the processes at once, in the very figures that the deed was decided on."""
@@ -54,17 +51,6 @@ class Deeds:
             if pid in deed.pids and pid not in known and (handle := Handle.reopen(entry.process)):
                 known[pid] = GpuProcess(handle, tenant.id)
         return self._outcome(deed, tenant, [known[pid] for pid in deed.pids if pid in known], why)
-
-    async def tell(
-        self, tenant: Tenant, pids: Iterable[int], why: str, is_last: bool = False
-    ) -> None:
-        line, log_path = f"sublet: {why}\n", tenant.binding.termination_log
-        writes = [self._tellers.submit(stderr.tell, pids, line, tenant.binding.stderr)]
-        if is_last and log_path:
-            writes.append(self._tellers.submit(termination_log.write, log_path, line))
-        await asyncio.wait(map(asyncio.wrap_future, writes), timeout=TELL_SECONDS)
-        for write in writes:
-            write.cancel()
 
     async def _outcome(
         self, deed: Deed, tenant: Tenant, processes: list[GpuProcess], why: str
@@ -114,7 +100,7 @@ class Deeds:
             raise errors.pop(0)
 
     async def _terminate(self, tenant: Tenant, processes: list[GpuProcess], why: str) -> None:
-        await self.tell(tenant, [process.handle.pid for process in processes], why, is_last=True)
+        await self.teller.tell(tenant, [each.handle.pid for each in processes], why, is_last=True)
         await self.mps.terminate(tenant, [process.handle for process in processes])
         spared = []
         for process in processes:

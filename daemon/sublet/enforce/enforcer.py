@@ -133,4 +133,4 @@ class Enforcer:
 
     def _report(self, deed: Deed, error: str | None, tenant: Tenant | None) -> None:
         if (for_survivors := self._narrator.ended(deed, error)) and tenant:
-            spawn(self._deeds.tell(tenant, deed.pids, for_survivors))
+            spawn(self._deeds.teller.tell(tenant, deed.pids, for_survivors))

@@ -63,4 +63,4 @@ def test_when_the_hot_memory_changes_it_is_swapped_with_the_owner_undisturbed(sm
     thirds.heat(1, 2)
     eventually(lambda: thirds.spilled() == [0], 60)
     eventually(lambda: daemon.tenants()["borrower"]["parked_bytes"] == parked)
-    assert len(daemon.notices("Spilled")) == 1
+    assert len(daemon.await_notices("Spilled")) == 1

@@ -25,7 +25,7 @@ def test_spilled_memory_that_fits_the_request_claims_its_way_back(small_gpu):
     other.send("fill()")
     assert other.exits()
     eventually(lambda: daemon.tenants()["job"]["parked_bytes"] == 0)
-    assert daemon.notices("Returned")
+    assert daemon.await_notices("Returned")
 
 
 def test_a_tenant_that_leaves_while_it_claims_its_way_back_leaves_the_gpu_open(small_gpu):

@@ -152,7 +152,7 @@ def test_so_is_one_that_does_not_answer(scene):
     threads = list(Path(f"/proc/{scene.borrower.pid}/task").glob("*/status"))
     eventually(lambda: all("(stopped)" in status.read_text() for status in threads))
     scene.claim()
-    assert "did not answer" in scene.why_it_fell_back()
+    assert scene.falls_back_for("did not answer")
     scene.borrower.kill()
 
 
@@ -160,8 +160,7 @@ def test_with_no_host_memory_for_either_it_is_terminated(scene):
     scene = scene("spill", "--host-budget=100Mi")
     scene.claim()
     assert scene.borrower.exits()
-    reasons = scene.why_it_fell_back()
-    assert "could not spill" in reasons and "could not suspend" in reasons
+    assert scene.falls_back_for("could not spill") and scene.falls_back_for("could not suspend")
 
 
 def test_a_daemon_killed_in_mid_spill_serves_the_claim_and_returns_the_memory(scene):

@@ -109,7 +109,7 @@ def test_it_does_not_wait_for_ever(scene):
 def is_terminated_instead(scene, cause):
     scene.claim()
     assert scene.borrower.exits()
-    assert cause in scene.why_it_fell_back()
+    assert scene.falls_back_for(cause)
     assert cause in " ".join(scene.daemon.sublet("explain").stdout.split())
 
 

@@ -112,7 +112,7 @@ def test_it_is_read_only_and_tells_no_more_than_the_metrics(simulated):
     node = simulated.get("/page/node")[1]
     assert "owner" in node and not re.search('"(pid|user|priority|model|driver|setup)', node)
 
-    admission = simulated.notices("Admitted")[-1]["trace_id"]
+    admission = simulated.await_notices("Admitted")[-1]["trace_id"]
     for path in (f"reclaims/{admission}", "reclaims/..%2F..%2Forders", "..%2Froutes.py"):
         assert simulated.get(f"/page/{path}")[0] == 404
     run = json.loads(node)["run"]

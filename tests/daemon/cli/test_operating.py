@@ -39,7 +39,7 @@ def test_a_pause_spares_the_borrower_across_a_restart_until_resume(daemon):
     daemon.restart()
     assert owner.plain(8 * GIB) == OUT_OF_MEMORY
     assert borrower.is_alive()
-    notice = daemon.notices("WouldReclaim")[0]
+    notice = daemon.await_notices("WouldReclaim")[0]
     assert notice["tenant"] == "borrower"
     assert "left borrower alone" in daemon.sublet("explain", notice["trace_id"]).stdout
     assert "Paused" in daemon.sublet("status").stdout
@@ -61,7 +61,7 @@ def test_observing_harms_nobody_even_after_resume_and_keeps_the_cap(start_daemon
     assert cheat.plain(2 * GIB) == OUT_OF_MEMORY
     assert cheat.past_the_guard(2 * GIB) == OK
     eventually(lambda: daemon.notices("WouldEnd"))
-    assert daemon.notices("WouldReclaim")
+    assert daemon.await_notices("WouldReclaim")
     assert borrower.is_alive() and cheat.is_alive()
 
 

@@ -30,7 +30,7 @@ def test_a_victim_on_two_claimed_gpus_is_suspended_once(start_daemon):
     for owner in owners:
         owner.free_all()
     assert victim.plain(UNIT) == OK
-    assert len(daemon.notices("Suspended")) == 1 and not daemon.notices("FellBack")
+    assert len(daemon.await_notices("Suspended")) == 1 and not daemon.notices("FellBack")
 
 
 def test_a_victim_that_frees_both_gpus_is_the_only_one(start_daemon):

@@ -32,7 +32,7 @@ def test_a_gpu_is_idle_only_once_nvml_shows_nothing_of_its_tenants(daemon):
     eventually(lambda: daemon.gpu()["state"] == "idle")
     gpu = daemon.gpu()
     assert gpu["free_bytes"] == gpu["capacity_bytes"]
-    assert "to draining: last tenant left" in daemon.log_text()
+    assert daemon.await_log("to draining: last tenant left")
 
 
 def test_a_lost_gpu_drains_spares_the_other_and_recovers(daemon):

@@ -29,7 +29,7 @@ def test_a_damaged_record_is_mended_from_its_copy(daemon):
     cut_short(daemon, "**/*.json")
     assert daemon.start().tenants()["a"]["pids"] == [worker.pid]
     assert daemon.gpu(1)["state"] == "draining"
-    assert daemon.log_text().count("its copy was read instead") == 2
+    assert daemon.await_log("its copy was read instead", 2) == 2
 
 
 def test_with_the_copy_damaged_too_the_cap_stays_and_the_loss_is_reported(daemon):
@@ -38,7 +38,7 @@ def test_with_the_copy_damaged_too_the_cap_stays_and_the_loss_is_reported(daemon
     cut_short(daemon, "**/*.json*")
     daemon.start()
     assert worker.sibling().holding(0).plain(GIB) == OUT_OF_MEMORY
-    drain, tenant = (each["message"] for each in daemon.notices("DamagedRecord"))
+    drain, tenant = (each["message"] for each in daemon.await_notices("DamagedRecord", 2))
     assert "drain or pause is lifted" in drain and "It keeps its cap" in tenant
     daemon.end_tenants()
     assert not any((daemon.restart().state / "tenants").iterdir())
@@ -56,7 +56,7 @@ def test_a_container_whose_record_is_lost_is_not_stopped(start_daemon):
         daemon.start(ready=False)
         runtime.connect([container])
         runtime.announce("StartContainer", container)  # refused, if it were taken for uncapped
-        assert daemon.notices("DamagedRecord") and not daemon.notices("Stopped")
+        assert daemon.await_notices("DamagedRecord") and not daemon.notices("Stopped")
     finally:
         runtime.close()
 

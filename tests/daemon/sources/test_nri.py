@@ -131,7 +131,7 @@ def test_validation_is_given_up_only_for_a_runtime_that_keeps_rejecting_it(daemo
     assert subscribes() & VALIDATE  # the first hang-up may have been a restart
     assert subscribes() == 0x8 | 0x20 | 0x200 | 0x400
     runtime.synchronize([])
-    assert "--required-plugin is off" in daemon.log_text()
+    assert daemon.await_log("--required-plugin is off")
 
     assert subscribes() & VALIDATE  # it has been upgraded
     runtime.synchronize([])

@@ -49,6 +49,7 @@ def test_two_users_share_a_gpu_and_both_can_see_what_happened(machine):
 
 def test_a_user_is_told_of_their_own_refusal_and_not_of_anothers(machine):
     assert machine.run(FIRST, "sublet", "exec", "--request=17Gi", "true").returncode == 1
+    machine.await_log("17Gi")
     story = machine.notices("Refused")[-1]["trace_id"]
     eventually(lambda: "overcommitted" in machine.run(FIRST, "sublet", "explain", story).stdout)
     assert "nothing on record" in machine.run(SECOND, "sublet", "explain", story).stderr

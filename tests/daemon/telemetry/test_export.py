@@ -105,6 +105,6 @@ def test_no_variable_takes_more_than_the_export_away(start_daemon, collector, na
     daemon = start_daemon(environment=collector.environment | {name: value})
     daemon.tenant("tenant", GIB)
     assert Scrape(daemon).value("sublet_admissions_total", outcome="admitted") == 1
-    assert ("nothing is exported" in daemon.log_text()) is (name != "OTEL_SDK_DISABLED")
     assert daemon.stop() == 0
+    assert ("nothing is exported" in daemon.log_text()) is (name != "OTEL_SDK_DISABLED")
     assert not collector.traces
