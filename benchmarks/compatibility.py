@@ -41,13 +41,21 @@ def run_bare(node: Any, command: list[str]) -> Run:
         return finish(subprocess.Popen(command, stdout=output, env=variables), output, began)
 
 
+def is_idle_since(node: Any, log_start: int) -> bool:
+    """The log lags, and this is the last line that a set of tenants causes."""
+    return "draining to idle" in node.log_text()[log_start:]
+
+
 def run_as_borrower(node: Any, command: list[str], middle: float) -> tuple[Run, str]:
     """Its request holds only a context. The owner takes half of the rest, and lets go at once."""
+    log_start = len(node.log_text())
     probe = node.tenant("probe", node.part(0.1)).holding(0)
     request = eventually(lambda: node.tenants()["probe"]["used_bytes"]) + 32 * MIB
     probe.kill()
+    eventually(lambda: is_idle_since(node, log_start))
+    log_start = len(node.log_text())
     owner = node.tenant("owner", node.part(1) - request).holding(0)
-    log_start, reclaim = len(node.log_text()), "it never borrowed"
+    reclaim = "it never borrowed"
     with TemporaryFile() as output:
         began, limit = time.monotonic(), node.part(0.5)
         process = node.execute("borrower", request, limit, [], command, stdout=output)
@@ -61,8 +69,9 @@ def run_as_borrower(node: Any, command: list[str], middle: float) -> tuple[Run, 
                 break
             time.sleep(0.005)
         run = finish(process, output, began)
-    deeds = re.findall(r'"reason": "(Spilled|Suspended|Reclaimed)"', node.log_text()[log_start:])
     node.end_tenants()
+    eventually(lambda: is_idle_since(node, log_start))
+    deeds = re.findall(r'"reason": "(Spilled|Suspended|Reclaimed)"', node.log_text()[log_start:])
     return run, " and ".join(dict.fromkeys(deeds)).lower() or reclaim
 
 

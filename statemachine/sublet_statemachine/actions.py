@@ -139,6 +139,7 @@ class Conclude:
 
     deed: Deed
     error: str | None
+    is_excused: bool = False  # so the error does not move the tenant down the ladder
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Outcome:
     at: float
     error: str | None = None
     stranded: tuple[int, ...] = ()  # processes that the failure has left unable to run
+    is_excused: bool = False  # a process ended under the deed, which may still work for the rest
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,9 @@ class Agenda:
         match action:
             case Deed():
                 self.work.append(Work(action))
-            case Conclude(deed, error):
+            case Conclude(deed, error, is_excused):
                 self.work = [each for each in self.work if each.deed is not deed]
-                self._remember(deed, bool(error), now)
+                self._remember(deed, bool(error) and not is_excused, now)
             case Open(claim):
                 self.open(claim)
             case Wait(claim, headroom):

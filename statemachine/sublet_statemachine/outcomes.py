@@ -31,7 +31,8 @@ def conclude(plan: Plan) -> set[str]:
         if outcome.stranded:
             plan.add(Conclude(deed, outcome.error), _end(deed, outcome.stranded, outcome.error))
         elif not behind or plan.now - outcome.at > FRESH_SECONDS:
-            plan.add(Conclude(deed, outcome.error or (None if behind else _unmoved(plan, deed))))
+            error = outcome.error or (None if behind else _unmoved(plan, deed))
+            plan.add(Conclude(deed, error, outcome.is_excused))
         else:
             unmeasured |= behind
     return unmeasured

@@ -10,7 +10,7 @@ cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
 cuda.cuCtxSetCurrent(context)
 cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(1 << 29))
 cuda.cuMemsetD32_v2(address, 7, ctypes.c_size_t(1 << 27))
-time.sleep(1.5)
+time.sleep(4 if "SUBLET_GPU_MEMORY_LIMIT" in os.environ else 0.2)  # a busy host reclaims late
 cuda.cuMemcpyDtoH_v2(ctypes.byref(word := ctypes.c_uint()), address, ctypes.c_size_t(4))
 print("read", word.value + (sys.argv[1] in os.environ), "as process", os.getpid())
 """

@@ -174,3 +174,27 @@ def test_a_kill_at_any_step_of_a_move_costs_no_survivor_its_data(
         borrower.add_one(0)
         assert borrower.wrong_stripes() == []
     eventually(lambda: not daemon.status()["host_memory"]["used_bytes"])
+
+
+@pytest.mark.parametrize(
+    ("action", "claims", "worse"), [("spill", [10, 3], "Suspended"), ("suspend", [13], "Reclaimed")]
+)
+def test_a_process_that_dies_in_a_move_costs_its_sibling_nothing(
+    start_tenant, action, claims, worse
+):
+    daemon, call = start_tenant.daemon, "cuMemUnmap"
+    owner = start_tenant("owner", 14 * UNIT)
+    doomed = start_tenant("borrower", UNIT, 12 * UNIT, f"--on-reclaim={action}")
+    sibling = doomed.sibling().holding(0)
+    for worker, size in ((doomed, 4 * UNIT), (sibling, 3 * UNIT)):
+        worker.write_stripes(size, with_contents(worker)[1])
+    doomed.catch(call)
+    owner.send(" or ".join(f"plain({size * UNIT})" for size in claims))
+    eventually(lambda: doomed.is_stuck(call))
+    doomed.kill()
+
+    assert owner.receive() == OK
+    owner.free_all()
+    assert sibling.wrong_stripes() == []
+    daemon.stop()
+    assert not daemon.notices(worse)

@@ -40,7 +40,8 @@ class Checkpointing:
         Raises StrandedError, or HelperError if the process is as it was.
         """
         identity, is_started = process.handle.identity, False
-        before = tenant.binding.suspended[identity.pid]
+        if not (before := tenant.binding.suspended.get(identity.pid)):
+            raise HelperError("the process has ended")
         self._note(tenant, process, before)
         try:
             async with self._helper("suspend", tenant, identity, deadline) as helper:

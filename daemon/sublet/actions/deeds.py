@@ -59,10 +59,12 @@ class Deeds:
             await self._do(deed, tenant, processes, why)
         except StrandedError as error:
             if all(each.handle.is_leaving() for each in processes if each.handle.pid == error.pid):
-                return Outcome(time.monotonic(), "the process has ended")
+                return Outcome(time.monotonic(), "the process has ended", is_excused=True)
             return Outcome(time.monotonic(), str(error), (error.pid,))
         except (OrderError, HelperError, OSError) as error:
-            return Outcome(time.monotonic(), str(error))
+            has_lost_one = any(each.handle.is_leaving() for each in processes)
+            is_excused = has_lost_one and not isinstance(deed, Terminate)
+            return Outcome(time.monotonic(), str(error), is_excused=is_excused)
         except Exception as error:
             log.exception("a deed to %s failed", tenant.name)
             return Outcome(time.monotonic(), repr(error))

@@ -65,7 +65,8 @@ class Suspending:
 
     async def finish(self, tenant: Tenant, pid: int, resume: bool, deadline: float) -> None:
         """Resumes it, in room that is secured, or else settles it. Raises StrandedError."""
-        entry = tenant.binding.suspended[pid]
+        if not (entry := tenant.binding.suspended.get(pid)):
+            raise HelperError("the process has ended")
         self._note(tenant, pid, in_transit=True)
         try:
             if entry.is_checkpointed:
