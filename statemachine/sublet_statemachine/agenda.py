@@ -18,6 +18,7 @@ from sublet_statemachine.actions import (
     Open,
     OverLimit,
     Retry,
+    Spill,
     Suspend,
     Swap,
     Terminate,
@@ -52,6 +53,7 @@ class Past:
     suspended_at: list[float] = field(default_factory=list)
     moved_at: dict[int, float] = field(default_factory=dict)  # or tried to, by PID
     trimmed_at: dict[str, float] = field(default_factory=dict)  # by GPU
+    spilled_at: float = -math.inf
     swapped_at: float = -math.inf
     reported_over: dict[str, float | None] = field(default_factory=dict)  # `over_since`, by GPU
 
@@ -129,6 +131,8 @@ class Agenda:
             past.failed_at[type(deed)] = now
         if isinstance(deed, Trim):
             past.trimmed_at[deed.gpu] = now
+        if isinstance(deed, Spill):
+            past.spilled_at = now
         if isinstance(deed, Swap):
             past.swapped_at = now
         if not deed.change:

@@ -49,8 +49,11 @@ def _unmoved(plan: Plan, deed: Deed) -> str | None:
         return None
     excess = sum(holding.process(pid).used - kept for pid, kept in deed.keeps.items())
     claim = plan.agenda.claims.get(deed.cause.claim)
-    # Once the GPU is no longer frozen for the claim, the tenant may have grown again.
-    if excess > SPILL_TOLERANCE and claim and not claim.retrying:
+    # A tenant can grow before the GPU is frozen for the claim, and after. So only a further spill
+    # in between is sure to have been sized on what it really held.
+    if not claim or claim.retrying or plan.agenda.past(deed.tenant).spilled_at < claim.opened_at:
+        return None
+    if excess > SPILL_TOLERANCE:
         return f"the driver still shows {format_size(excess)} of it in use"
     return None
 

@@ -5,10 +5,23 @@ import pytest
 
 from sublet_statemachine import lives
 from sublet_statemachine.actions import Conclude, Deed, Skip, Spill, Suspend, Terminate, Trim
-from sublet_statemachine.agenda import Outcome, Past, Work
+from sublet_statemachine.agenda import Agenda, Outcome, Past, Work
+from sublet_statemachine.decide import decide
 from sublet_statemachine.fraction import OnReclaim
+from sublet_statemachine.snapshot import Snapshot
 from support import GIB
-from support.usages import HOST, NOW, claim, decided, holding, of_kind, process, spiller, usage
+from support.usages import (
+    HOST,
+    NOW,
+    POLICY,
+    claim,
+    decided,
+    holding,
+    of_kind,
+    process,
+    spiller,
+    usage,
+)
 
 OWNER = holding("owner", 8)
 
@@ -117,8 +130,22 @@ def test_a_guards_word_that_it_has_spilled_is_checked_against_the_figures():
     node = usage(0, OWNER, spiller("a", 1, 16))
     [spill] = of_kind(Spill, decided(node, waiting := claim(2)))
     assert not of_kind(Conclude, decided(node, waiting, Work(spill, Outcome(NOW + 0.1))))
-    [end] = of_kind(Conclude, decided(node, waiting, Work(spill, Outcome(NOW - 0.1))))
+    again = {"a": Past(spilled_at=NOW)}
+    [end] = of_kind(Conclude, decided(node, waiting, Work(spill, Outcome(NOW - 0.1)), pasts=again))
     assert "still shows 2.25Gi" in end.error
+
+
+def test_a_borrower_that_grew_before_the_freeze_spills_more_and_is_believed_only_that_once():
+    agenda, deeds = Agenda(0, {(waiting := claim(2)).id: waiting}), []
+    node = usage(0, OWNER, spiller("a", 1, 16))  # it is as large after each spill as before
+    snapshot = Snapshot({node.gpu.uuid: node}, (), HOST, agenda, POLICY)
+    for _ in range(5):
+        for action in decide(snapshot, NOW).actions:
+            agenda.take(action, NOW)
+            if isinstance(action, Deed):
+                deeds.append(type(action))
+                agenda.finish(action, Outcome(NOW - 0.1))
+    assert deeds == [Spill, Spill, Suspend]
 
 
 @pytest.mark.parametrize(("stranded", "deeds"), [((), []), ((1,), [Terminate])])

@@ -3,6 +3,7 @@
 import signal
 import time
 
+from sublet_simulator import faults
 from support import OK, eventually
 from support.parking import UNIT, suspended_within_request
 
@@ -18,7 +19,7 @@ def claim_on_both_gpus_at_once(daemon, owners):
 
 def owners_of_both(daemon):
     first = daemon.tenant("owner", 10 * UNIT, None, "--gpu=1").holding(0, 0)
-    return first.sibling().holding(0, 1), first
+    return first, first.sibling().holding(0, 1)
 
 
 def test_a_victim_on_two_claimed_gpus_is_suspended_once(start_daemon):
@@ -39,8 +40,11 @@ def test_a_victim_that_frees_both_gpus_is_the_only_one(start_daemon):
     wide = daemon.tenant("wide", UNIT, 12 * UNIT, "--gpu=1").holding(10 * UNIT, 0)
     wide.holding(5 * UNIT, 1)
     narrow = daemon.tenant("narrow", UNIT, 12 * UNIT, gpu=1).holding(6 * UNIT)
-    claim_on_both_gpus_at_once(daemon, owners)
-    assert wide.exits() and narrow.is_alive()
+    faults.delay_exits(daemon.simulator, 1)  # so the second claim comes before its memory does
+    owners[0].send(f"plain({8 * UNIT})")
+    assert wide.exits()
+    assert owners[1].plain(8 * UNIT) == OK and owners[0].receive() == OK
+    assert narrow.is_alive()
 
 
 def test_a_resume_that_is_denied_keeps_nobody_suspended_on_another_gpu(start_daemon):
