@@ -192,9 +192,10 @@ def test_the_scheduler_follows_modes_drains_and_lost_gpus(release, pods):
     faults.lose_gpu(release.simulator, 1)
     eventually(lambda: modes() == ["any", "closed"])
     faults.clear(release.simulator)
+    eventually(lambda: modes() == ["any", "any"])
     assert release.sublet("drain", 1).returncode == 0
+    eventually(lambda: modes() == ["any", "closed"])
     condition_becomes("True", "AllDaemonsReady")
-    assert modes() == ["any", "closed"]
 
     # Both are there before the node has heard of either.
     by_hand = pods.claim("shared", "1Gi", mode="sm-sharing")
