@@ -10,6 +10,8 @@ from collections import Counter
 from contextlib import suppress
 from copy import deepcopy
 
+import pytest
+
 from sublet_statemachine.actions import (
     Deed,
     Deny,
@@ -340,6 +342,7 @@ class History:
                 world.programs = {pid: p for pid, p in world.programs.items() if not p.is_ending}
 
 
+@pytest.mark.timeout(600)  # it takes most of a minute with a core to itself
 def test_the_invariants_hold_through_whole_histories():
     seeds = (f"{batch}-{number}" for batch in range(4) for number in range(HISTORIES // 4))
     seen = sum((History(seed).play() for seed in seeds), Counter())

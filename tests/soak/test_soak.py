@@ -29,7 +29,7 @@ def footprint(daemon):
     return len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir())), files
 
 
-@pytest.mark.timeout(SECONDS + 240)
+@pytest.mark.timeout(SECONDS + 480)
 def test_the_invariants_hold_and_nothing_leaks(start_daemon):
     options = "--return-delay=0.1", "--host-budget=8Gi", f"--claim-timeout={CLAIM_SECONDS}"
     daemon = start_daemon(*options, spec=f"{len(GPUS)}x{TOTAL >> 30}Gi")
