@@ -26,9 +26,11 @@ def test_idle_connections_are_capped_and_keep_no_probe_out(simulated):
 
 
 def test_malformed_requests_are_refused_with_one_line_in_the_log(daemon):
+    daemon.await_log("2 GPUs")  # the last line of its start
+    before = len(daemon.log_text().splitlines())
     for _ in range(100):
         with connect(daemon) as connection:
             connection.sendall(b"GET /healthz HTTP/1.1\r\nHost a\r\n\r\n")
             assert b" 400 " in connection.recv(4096)
     daemon.stop()
-    assert daemon.log_text().count('"level": "warning"') == 1
+    assert len(daemon.log_text().splitlines()) == before + 2  # the other says that it has stopped
