@@ -151,7 +151,7 @@ def test_an_owner_that_was_stopped_past_its_deadline_claims_anew(start_daemon, a
         faults.clear(daemon.simulator)
     time.sleep(4.2)  # the deadline passes
     if answer == "refusal":
-        eventually(lambda: daemon.notices("ClaimDenied"))
+        daemon.await_notices("ClaimDenied")
         faults.clear(daemon.simulator)
     eventually(lambda: other.plain(12 * GIB) == OK)
     owner.kill(signal.SIGCONT)

@@ -1,6 +1,6 @@
 """Situations that several tests start from, on a GPU of 16Gi."""
 
-from support import GIB, OK, eventually
+from support import GIB, OK
 
 
 def full_gpu(daemon):
@@ -16,4 +16,4 @@ def reclaim(daemon):
     assert owner.plain(8 * GIB) == OK
     assert borrower.exits()
     daemon.status()  # by its answer, the daemon has heard that the allocation succeeded
-    return eventually(lambda: daemon.notices("Reclaimed")[earlier:])[-1]["trace_id"]
+    return daemon.await_notices("Reclaimed", earlier + 1)[-1]["trace_id"]

@@ -16,7 +16,7 @@ def test_by_default_only_what_the_claim_needs_moves_and_the_borrower_runs_on(sta
     assert 2 * UNIT < scene.parked() <= 3 * UNIT
     assert scene.borrower.launch() == OK
     assert "spilled to the host" in scene.daemon.sublet("status").stdout
-    [notice] = eventually(lambda: scene.daemon.notices("Spilled"))
+    [notice] = scene.daemon.await_notices("Spilled")
     eventually(lambda: notice["trace_id"] in scene.daemon.stderr_of("borrower"))
     scene.comes_back()
 
@@ -54,7 +54,7 @@ def test_a_spill_waits_for_a_graph_capture_to_end(scene):
 
 def is_suspended_instead(scene, cause):
     scene.claim()
-    assert eventually(lambda: scene.daemon.notices("Suspended"))
+    assert scene.daemon.await_notices("Suspended")
     assert cause in scene.why_it_fell_back()
     scene.comes_back()
 
@@ -63,7 +63,7 @@ def test_a_process_that_cannot_be_made_quiet_is_suspended(scene):
     scene = scene("spill")
     assert scene.borrower.begin_capture() == OK
     scene.claim()
-    assert eventually(lambda: scene.daemon.notices("Suspended"))
+    assert scene.daemon.await_notices("Suspended")
     assert "could not be made quiet" in scene.why_it_fell_back()
 
 

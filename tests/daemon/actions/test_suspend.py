@@ -30,14 +30,14 @@ def test_a_borrower_is_suspended_and_resumes_when_all_of_it_fits(scene, allocate
     assert not scene.borrower.has_answered(0.5)
     scene.owner.free_all()
     assert scene.borrower.receive() == OK
-    assert eventually(lambda: scene.daemon.notices("Resumed"))
+    assert scene.daemon.await_notices("Resumed")
     assert scene.borrower.wrong_stripes() == []
 
 
 def test_a_client_of_mps_is_suspended_by_its_guard_alone(small_gpu):
     scene = Scene(small_gpu(), "suspend", "--mode=sm-sharing")
     scene.claim()
-    assert eventually(lambda: scene.daemon.notices("Suspended"))
+    assert scene.daemon.await_notices("Suspended")
     scene.comes_back()
 
 
@@ -95,7 +95,7 @@ def test_a_victim_that_grows_before_it_is_locked_is_resumed_by_its_new_size(star
     eventually(lambda: daemon.tenants()["job"]["suspended_pids"])
     neighbour.free_all()  # which serves the claim before the lock
     assert (owner.receive(), job.plain(6 * UNIT)) == (OK, OK)
-    [resumed] = eventually(lambda: daemon.notices("Resumed"))
+    [resumed] = daemon.await_notices("Resumed")
     assert "with its 1.2" in resumed["message"] and job.is_alive()  # GiB: all ten units
 
 

@@ -60,7 +60,7 @@ def test_observing_harms_nobody_even_after_resume_and_keeps_the_cap(start_daemon
     cheat = daemon.tenant("cheat", GIB, gpu=1).holding(0)
     assert cheat.plain(2 * GIB) == OUT_OF_MEMORY
     assert cheat.past_the_guard(2 * GIB) == OK
-    eventually(lambda: daemon.notices("WouldEnd"))
+    daemon.await_notices("WouldEnd")
     assert daemon.await_notices("WouldReclaim")
     assert borrower.is_alive() and cheat.is_alive()
 

@@ -4,7 +4,7 @@ import signal
 import time
 
 from sublet_simulator import faults
-from support import OK, eventually
+from support import OK
 from support.parking import UNIT, suspended_within_request
 
 
@@ -52,7 +52,7 @@ def test_a_resume_that_is_denied_keeps_nobody_suspended_on_another_gpu(start_dae
     _, main, _ = suspended_within_request(daemon)
     daemon.outsider().holding(4 * UNIT)
     main.free_all()
-    eventually(lambda: daemon.notices("ClaimDenied"))
+    daemon.await_notices("ClaimDenied")
     owner = daemon.tenant("owner-1", 10 * UNIT, gpu=1).holding(0)
     other = daemon.tenant("b", UNIT, 12 * UNIT, "--on-reclaim=suspend", gpu=1).holding(10 * UNIT)
     assert owner.plain(8 * UNIT) == OK

@@ -117,7 +117,7 @@ def test_a_bare_kill_of_a_busy_client_is_found_and_mps_restarted(start_daemon):
     assert busy.launch() == OK
     busy.kill()
     eventually(lambda: computes(neighbour) != OK)
-    eventually(lambda: daemon.notices("MpsRecovered"))
+    daemon.await_notices("MpsRecovered")
     assert "FAULT" in daemon.notices("MpsFault")[0]["message"]
     assert not set(running(daemon)) & set(before)
     assert client(daemon, "newcomer").plain(64 * MIB) == OK

@@ -40,7 +40,7 @@ def test_an_mps_restart_is_traced(start_daemon, collector):
     daemon = start_daemon("--mps-timeout=6", environment=collector.environment)
     daemon.tenant("client", GIB, None, "--mode=sm-sharing").holding(0)
     daemon.mps_processes()[0].send(9)
-    trace_id = eventually(lambda: daemon.notices("MpsRecovered"))[0]["trace_id"]
+    trace_id = daemon.await_notices("MpsRecovered")[0]["trace_id"]
     eventually(lambda: {s.name for s in collector.spans(trace_id)} == {"MPS restart", "fault"})
     assert Scrape(daemon).value("sublet_mps_restarts_total") == 1
 
